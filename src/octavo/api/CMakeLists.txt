@@ -1,0 +1,1 @@
+octavo_module(api USES onnx quantize)

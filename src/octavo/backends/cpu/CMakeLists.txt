@@ -1,0 +1,1 @@
+octavo_module(cpu_backend USES passes runtime cpu_kernels)

@@ -1,0 +1,67 @@
+// Choosing a step for each node.
+//
+// A matcher is given a node whose output is needed, and looks backwards from it for what it can
+// fuse. Whatever it leaves out of `Step::inputs` is not computed on its account. By then the graph
+// is channels-last, data moves as integers, and quantized activations are uint8.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "octavo/kernels/cpu/isa.h"
+#include "octavo/runtime/step.h"
+
+namespace octavo::cpu {
+
+/// A float32 operand as a kernel reads it: float32, or uint8 that it dequantizes as it loads.
+struct Source {
+  ValueId value = 0;
+  std::optional<Affine> quantization;
+};
+
+/// A node's float32 result as a kernel writes it: float32, or uint8 that it quantizes as it stores.
+struct Sink {
+  const Node* node = nullptr;
+  std::optional<Affine> quantization;
+};
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, Isa isa) : graph_(graph), isa_(isa), uses_(graph.use_counts()) {}
+
+  const Graph& graph() const { return graph_; }
+  Isa isa() const { return isa_; }
+  int uses(ValueId value) const { return uses_[value]; }
+
+  /// The value's producer if nothing else reads the value, so that fusing it repeats no work.
+  const Node* fusable_producer(ValueId value) const {
+    return uses(value) == 1 ? graph_.producer(value) : nullptr;
+  }
+
+  /// Looks through a per-tensor uint8 Dequantize.
+  Source source(ValueId value) const;
+  /// Looks through `root` to its fusable producer if it is a per-tensor uint8 Quantize.
+  Sink sink(const Node& root) const;
+
+  /// Whether a Conv or MatMul step would take in the value's producer. Other matchers leave it be.
+  bool ends_layer(ValueId value) const;
+
+ private:
+  const Graph& graph_;
+  Isa isa_;
+  std::vector<int> uses_;
+};
+
+// The matchers, in the order in which they are tried. Each gives nothing for a node that is not its
+// own.
+
+/// Conv, ConvTranspose and MatMul, with bias, residual, activation and quantization.
+std::optional<Step> lower_layer(const Lowering& lowering, const Node& root);
+/// Pooling, reductions, softmax, normalizations and resampling.
+std::optional<Step> lower_aggregate(const Lowering& lowering, const Node& root);
+/// Views, and ops that copy, index or select elements.
+std::optional<Step> lower_movement(const Lowering& lowering, const Node& root);
+/// Chains of elementwise ops, Quantize, Dequantize and Cast among them.
+std::optional<Step> lower_elementwise(const Lowering& lowering, const Node& root);
+
+}  // namespace octavo::cpu

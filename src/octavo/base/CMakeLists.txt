@@ -1,0 +1,1 @@
+octavo_module(base PRIVATE Threads::Threads)

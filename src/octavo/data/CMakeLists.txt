@@ -1,0 +1,1 @@
+octavo_module(data USES numpy cpu_kernels)

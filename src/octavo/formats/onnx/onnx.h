@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "octavo/ir/graph.h"
+
+namespace octavo::onnx {
+
+struct ReadOptions {
+  /// Sizes for inputs, by name, in place of open or missing ones.
+  std::map<std::string, Shape> shapes;
+};
+
+/// The model in `path`, not yet simplified. 16-bit floats are widened to float32 between its inputs
+/// and outputs. A node that cannot be read becomes op::Opaque; a damaged file is an InputError.
+Graph read(const std::filesystem::path& path, const ReadOptions& options = {});
+
+struct WriteOptions {
+  /// Default: the lowest that holds the model.
+  std::optional<int> opset;
+};
+
+/// Replaces `path` whole or not at all. Weights past protobuf's 2 GB limit go to a file beside it.
+void write(const Graph& graph, const std::filesystem::path& path, const WriteOptions& options = {});
+
+}  // namespace octavo::onnx

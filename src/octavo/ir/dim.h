@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "octavo/tensor.h"
+
+namespace octavo {
+
+/// A size, or any other integer in shape arithmetic: a constant, a symbol plus a constant, or
+/// unknown.
+///
+/// A symbol is a hash of the expression that made it. So `(h - 1) / 2 + 1` reached along two paths
+/// is one Dim, and `same` proves two open sizes equal. It never proves them different.
+class Dim {
+ public:
+  Dim(int64_t constant = 0) : offset_(constant) {}  // NOLINT(google-explicit-constructor)
+  /// The symbol for `name`. Equal names must mean equal sizes.
+  static Dim symbol(std::string_view name);
+  /// Not even equal to itself. A Graph gives each unknown size a symbol of its own.
+  static Dim unknown();
+  /// The symbol for some `function` of two Dims; unknown if either is.
+  static Dim apply(std::string_view function, const Dim& a, const Dim& b);
+
+  bool is_constant() const { return symbol_ == kNoSymbol; }
+  bool is_unknown() const { return symbol_ == kUnknown; }
+  bool is(int64_t constant) const { return is_constant() && offset_ == constant; }
+  /// The value of a constant Dim.
+  int64_t constant() const;
+
+  /// Whether the two are equal in every call.
+  friend bool same(const Dim& a, const Dim& b) {
+    return !a.is_unknown() && a.symbol_ == b.symbol_ && a.offset_ == b.offset_;
+  }
+  /// Whether the two differ in every call.
+  friend bool differ(const Dim& a, const Dim& b) {
+    return !a.is_unknown() && a.symbol_ == b.symbol_ && a.offset_ != b.offset_;
+  }
+
+  // Overflow gives an unknown Dim.
+  friend Dim operator+(const Dim& a, const Dim& b);
+  friend Dim operator-(const Dim& a, const Dim& b);
+  friend Dim operator*(const Dim& a, const Dim& b);
+  /// Rounds down. Unknown unless the divisor is positive or a symbol.
+  friend Dim operator/(const Dim& a, const Dim& b);
+
+ private:
+  static constexpr uint64_t kNoSymbol = 0;
+  static constexpr uint64_t kUnknown = 1;
+
+  Dim(uint64_t symbol, int64_t offset) : symbol_(symbol), offset_(offset) {}
+  static Dim commutative(std::string_view function, const Dim& a, const Dim& b);
+
+  uint64_t symbol_ = kNoSymbol;
+  int64_t offset_ = 0;
+};
+
+using Dims = std::vector<Dim>;
+
+/// kOpen becomes unknown.
+Dims to_dims(const Shape& shape);
+/// Whatever is not constant becomes kOpen.
+Shape to_shape(const Dims& dims);
+bool all_constant(const Dims& dims);
+bool same(const Dims& a, const Dims& b);
+std::string to_string(const Dims& dims);
+
+}  // namespace octavo

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "octavo/ir/dim.h"
+#include "octavo/tensor.h"
+
+namespace octavo {
+
+/// What is known about a value before it is computed. Its type and rank always are.
+struct Fact {
+  DType dtype = DType::Float32;
+  Dims dims;
+  /// The value itself.
+  std::optional<Tensor> constant;
+  /// The contents of a short integer scalar or vector that is made from shapes.
+  std::optional<Dims> elements;
+
+  static Fact of(const Tensor& tensor) { return {tensor.dtype(), to_dims(tensor.shape()), tensor}; }
+
+  int rank() const { return static_cast<int>(dims.size()); }
+  /// kOpen where a size is not constant.
+  Shape shape() const { return to_shape(dims); }
+};
+
+}  // namespace octavo

@@ -1,0 +1,135 @@
+#include "octavo/passes/builder.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "octavo/base/error.h"
+#include "octavo/ir/verify.h"
+#include "octavo/reference/reference.h"
+#include "octavo/tensor/elements.h"
+
+namespace octavo {
+namespace {
+
+/// Folding may add this many elements to a model, beyond those that it replaces.
+constexpr int64_t kFoldingAllowance = 1 << 20;
+
+/// The node's outputs, if they are known now and worth storing.
+std::optional<std::vector<Tensor>> fold(const Graph& graph, const Node& node) {
+  if (node.is<op::Dequantize, op::Probe, op::Opaque>()) return std::nullopt;
+  if (const Fact& result = graph.fact(node.output());
+      result.elements && all_constant(*result.elements)) {
+    return std::vector{cast(Tensor::of(result.shape(), to_shape(*result.elements)), result.dtype)};
+  }
+  std::vector<Tensor> inputs;
+  int64_t growth = 0;
+  for (const ValueId input : node.inputs) {
+    const Tensor* constant = graph.constant(input);
+    if (constant == nullptr) return std::nullopt;
+    inputs.push_back(*constant);
+    growth -= constant->size();
+  }
+  if (const Fact& result = graph.fact(node.output()); all_constant(result.dims)) {
+    growth += element_count(result.shape());
+  }
+  if (growth > kFoldingAllowance) return std::nullopt;
+  return with_context(describe(node), [&] { return reference::evaluate(node.op, inputs); });
+}
+
+}  // namespace
+
+std::vector<ValueId> Builder::add_all(Op op, std::vector<ValueId> inputs, std::string name) {
+  if (name.empty()) name = scope_;
+  const Node& node = graph_.add_node(std::move(op), std::move(inputs), std::move(name));
+  std::vector<ValueId> outputs = node.outputs;
+  if (const auto constants = fold(graph_, node)) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i] = graph_.add_constant((*constants)[i], graph_.value(outputs[i]).name);
+    }
+  }
+  return outputs;
+}
+
+ValueId Builder::add(Op op, std::vector<ValueId> inputs, std::string name) {
+  return add_all(std::move(op), std::move(inputs), std::move(name)).front();
+}
+
+ValueId Builder::constant(const Tensor& tensor, std::string name) {
+  return graph_.add_constant(tensor, name.empty() ? scope_ + "/constant" : std::move(name));
+}
+
+ValueId Builder::scalar(double value, DType dtype) {
+  return constant(octavo::cast(Tensor::scalar(value), dtype));
+}
+
+ValueId Builder::unary(UnaryKind kind, ValueId x, float alpha, float beta) {
+  return add(op::Unary::of(kind, alpha, beta), {x});
+}
+
+ValueId Builder::binary(BinaryKind kind, ValueId a, ValueId b) {
+  return add(op::Binary{kind}, {a, b});
+}
+
+ValueId Builder::cast(ValueId x, DType to) {
+  return fact(x).dtype == to ? x : add(op::Cast{to}, {x});
+}
+
+ValueId Builder::transpose(ValueId x, std::vector<int> permutation) {
+  bool identity = std::ssize(permutation) == fact(x).rank();
+  for (int axis = 0; identity && axis < fact(x).rank(); ++axis)
+    identity = permutation[axis] == axis;
+  return identity ? x : add(op::Transpose{std::move(permutation)}, {x});
+}
+
+ValueId Builder::unsqueeze(ValueId x, std::vector<int> axes) {
+  return axes.empty() ? x : add(op::Unsqueeze{std::move(axes)}, {x});
+}
+
+ValueId Builder::reshape(ValueId x, const std::vector<int64_t>& shape) {
+  return add(op::Reshape{}, {x, ints(shape)});
+}
+
+GraphCopier::GraphCopier(const Graph& source)
+    : source_(source), mapping_(source.values().size(), kUnmapped) {
+  graph().metadata = source.metadata;
+  for (const Port& port : source.inputs()) {
+    const Fact& input = source.fact(port.value);
+    map(port.value, graph().add_input(port.name, input.dtype, input.shape(), port.dim_names));
+  }
+}
+
+ValueId GraphCopier::mapped(ValueId old_value) {
+  if (mapping_[old_value] == kUnmapped) {
+    const Value& value = source_.value(old_value);
+    if (!value.fact.constant)
+      internal_error(fmt::format("'{}' is used before it is made", value.name));
+    map(old_value, graph().add_constant(*value.fact.constant, value.name));
+  }
+  return mapping_[old_value];
+}
+
+std::vector<ValueId> GraphCopier::mapped_inputs(const Node& old_node) {
+  std::vector<ValueId> inputs = old_node.inputs;
+  for (ValueId& input : inputs) input = mapped(input);
+  return inputs;
+}
+
+void GraphCopier::copy(const Node& old_node, Op op, std::vector<ValueId> new_inputs) {
+  set_scope(old_node.name);
+  const std::vector<ValueId> outputs = add_all(std::move(op), std::move(new_inputs));
+  for (size_t i = 0; i < old_node.outputs.size(); ++i) {
+    graph().rename(outputs[i], source_.value(old_node.outputs[i]).name);
+    map(old_node.outputs[i], outputs[i]);
+  }
+}
+
+Graph GraphCopier::finish() {
+  for (const Port& port : source_.outputs()) {
+    graph().add_output(port.name, mapped(port.value), port.dim_names);
+  }
+  Graph result = graph().pruned();
+  verify(result);
+  return result;
+}
+
+}  // namespace octavo

@@ -1,0 +1,1 @@
+octavo_module(quantize USES cpu_backend data)

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "octavo/runtime/step.h"
+
+namespace octavo {
+
+/// A graph lowered to steps. It never changes, so any number of Contexts may run it at once.
+class Plan {
+ public:
+  /// Gives the step that computes a node's outputs, or nothing to leave it to the reference.
+  using Lower = std::function<std::optional<Step>(const Node&)>;
+
+  /// A node of the graph, with the step that ends at it.
+  struct Entry {
+    enum class Role : uint8_t {
+      Fused,   ///< Computed inside a later step, or not at all. Only its shape is inferred.
+      Shapes,  ///< Depends only on shapes and constants, so it is computed once for each shape.
+      Step,
+    };
+    Node node;
+    Role role = Role::Fused;
+    octavo::Step step;
+    std::string name;  ///< Of the step's principal node.
+    std::string op;
+  };
+
+  /// Asks `lower` about each node whose outputs are read, from last to first. A step may read
+  /// values from further back than its node does; the nodes in between are then never asked about.
+  /// The plan keeps only the constants that its steps read.
+  Plan(const Graph& graph, const Lower& lower);
+
+  const std::vector<TensorInfo>& inputs() const { return inputs_; }
+  const std::vector<TensorInfo>& outputs() const { return outputs_; }
+  const std::vector<Entry>& entries() const { return entries_; }
+  const std::vector<Fact>& facts() const { return facts_; }
+  const std::vector<ValueId>& input_values() const { return input_values_; }
+  const std::vector<ValueId>& output_values() const { return output_values_; }
+
+ private:
+  std::vector<TensorInfo> inputs_;
+  std::vector<TensorInfo> outputs_;
+  std::vector<Entry> entries_;
+  std::vector<Fact> facts_;
+  std::vector<ValueId> input_values_;
+  std::vector<ValueId> output_values_;
+};
+
+}  // namespace octavo

@@ -1,0 +1,31 @@
+octavo_require(GTest "libgtest-dev libgmock-dev" CONFIG)
+
+# One program for each folder, linked with that folder's library alone, so a use of a lower folder
+# fails to link.
+function(octavo_test folder module)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${module}_test ${sources})
+  target_include_directories(${module}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${module}_test PRIVATE octavo_${module} GTest::gmock_main)
+  octavo_compile_options(${module}_test)
+  # Tests spend their time in the libraries, and optimizing their macros triples the build time.
+  target_compile_options(${module}_test PRIVATE -O0)
+  add_test(NAME ${module} COMMAND ${module}_test --gtest_brief=1)
+endfunction()
+
+octavo_test(base base)
+octavo_test(tensor tensor)
+octavo_test(ir ir)
+octavo_test(reference reference)
+octavo_test(passes passes)
+octavo_test(formats/numpy numpy)
+octavo_test(formats/onnx onnx)
+octavo_test(kernels/cpu cpu_kernels)
+octavo_test(runtime runtime)
+octavo_test(backends/cpu cpu_backend)
+octavo_test(data data)
+octavo_test(quantize quantize)
+octavo_test(api api)
