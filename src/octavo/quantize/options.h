@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace octavo::quantizer {
+
+/// How an activation's range is chosen from its statistics.
+enum class Method : uint8_t { Auto, MinMax, Percentile, Mse };
+
+enum class Effort : uint8_t {
+  Fast,  ///< Ranges only, and weights rounded to nearest.
+  Full,  ///< All accuracy recovery.
+};
+
+// These take the words that users type. They throw UnsupportedError for a choice that Octavo knows
+// of but does not have, and InputError, with the choices, for any other.
+Method parse_method(std::string_view name);
+Effort parse_effort(std::string_view name);
+
+std::string to_string(Method method);
+std::string to_string(Effort effort);
+
+struct Options {
+  /// Whose rules the scales follow.
+  std::string target = "onnx";
+  Method method = Method::Auto;
+  Effort effort = Effort::Full;
+  /// How many samples to calibrate on, spread over the source. Default: up to 256.
+  std::optional<int64_t> samples;
+  /// The floor, in dB, for every output against the float model. 0 turns it off.
+  double min_sqnr = 15;
+  /// Shell patterns for the names of layers to leave in float. Each must match something.
+  std::vector<std::string> keep_float;
+  /// Fail rather than leave a layer in float.
+  bool strict = false;
+};
+
+}  // namespace octavo::quantizer
