@@ -1,23 +1,37 @@
-// Samples for calibration and evaluation, from whatever the user has.
+// Samples for calibration and evaluation, from whatever the user has. open.h makes them.
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "octavo/base/thread_pool.h"
 #include "octavo/tensor.h"
 
 namespace octavo::data {
 
 /// The inputs of one call of a model.
 struct Sample {
-  std::string name;  ///< For messages: a file's path, or "sample 3 of 'x.npy'".
+  std::string name;  ///< For messages: "'cat.jpg'", or "sample 3 of 'x.npy'".
   /// In the model's order, each with exactly its input's type and a shape that fits it.
   std::vector<Tensor> inputs;
   /// The number of items along the batch axis that are real. A model with a fixed batch size gets
   /// its last batch filled up with repeats.
   int64_t items = 1;
   std::vector<int64_t> labels;  ///< One for each item, or none.
+};
+
+/// What is known of a set of samples before any is read.
+struct Description {
+  /// How images become tensors, to be stored with the model and given back as
+  /// `Options::stored_preprocessing`. Empty if the samples are not images.
+  std::string preprocessing;
+  bool labelled = false;
+  /// If not labelled: why, and what to do, as the message for a caller that needs labels. Labels
+  /// that may not mean the model's classes are withheld in this way.
+  std::string why_unlabelled = "the data has no labels";
 };
 
 /// Samples that can be read in any order, any number of times, from several threads at once. It
@@ -32,6 +46,18 @@ class Samples {
   virtual int64_t size() const = 0;
   /// Reads and decodes one. Throws an InputError that names it if it is damaged or does not fit.
   virtual Sample at(int64_t index) const = 0;
+  virtual Description description() const { return {}; }
 };
+
+/// `count` ascending indices spread evenly below `size`, or all of them if there are no more.
+std::vector<int64_t> spread(int64_t size, int64_t count);
+
+/// A view of the samples at `indices`, of which there is at least one. `samples` must outlive it.
+std::unique_ptr<Samples> subset(const Samples& samples, std::vector<int64_t> indices);
+
+/// Calls `consume(index, sample)` for every sample in order, on the calling thread, while reading a
+/// few at a time in parallel. The pool is idle during `consume`, which may use it.
+void for_each_sample(const Samples& samples, ThreadPool& pool,
+                     const std::function<void(int64_t index, Sample sample)>& consume);
 
 }  // namespace octavo::data

@@ -1,0 +1,49 @@
+// Turning what the user has into Samples for a model with the given `inputs`.
+//
+// Each Sample is one call. Where the model's batch size is open, images and the rows of an array
+// come one to a call. Data that is empty, or that cannot fit the model, is refused when it is
+// opened; a damaged file or a NaN is found when its sample is read.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "octavo/data/options.h"
+#include "octavo/data/samples.h"
+#include "octavo/progress.h"
+
+namespace octavo::data {
+
+/// `path` is an image, a folder of them, a list of them, a .npy, a .npz, or a folder of those.
+std::unique_ptr<Samples> open_samples(const std::filesystem::path& path,
+                                      std::span<const TensorInfo> inputs, const Options& options);
+
+/// A user's arrays for the inputs that `Options::set` leaves. One may be named "labels".
+struct Arrays {
+  std::vector<Tensor> tensors;
+  /// One for each tensor; or none, and then the tensors are in the model's order.
+  std::vector<std::string> names;
+};
+
+/// Like a .npz in memory: each array holds all the samples along its first axis. They are shared,
+/// not copied.
+std::unique_ptr<Samples> samples_from_arrays(Arrays arrays, std::span<const TensorInfo> inputs,
+                                             const Options& options);
+
+/// Gives the arrays of one call, each with its input's full rank, and nothing at the end. They need
+/// only stay valid until it is called again.
+using Generator = std::function<std::optional<Arrays>()>;
+
+/// Pulls `next` to its end, on the calling thread, into a temporary file. `Options::samples` counts
+/// calls here. The generator is not kept.
+std::unique_ptr<Samples> samples_from_generator(const Generator& next,
+                                                std::span<const TensorInfo> inputs,
+                                                const Options& options,
+                                                const Progress& progress = {});
+
+}  // namespace octavo::data

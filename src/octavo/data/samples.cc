@@ -1,0 +1,68 @@
+#include "octavo/data/samples.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "octavo/base/error.h"
+
+namespace octavo::data {
+namespace {
+
+// Enough samples at a time to even out the threads' work, unless they are large.
+constexpr int64_t kSamplesPerThread = 8;
+constexpr size_t kReadAheadBytes = size_t{32} << 20;
+
+class Subset final : public Samples {
+ public:
+  Subset(const Samples& samples, std::vector<int64_t> indices)
+      : samples_(samples), indices_(std::move(indices)) {}
+
+  int64_t size() const override { return std::ssize(indices_); }
+  Sample at(int64_t index) const override { return samples_.at(indices_.at(index)); }
+  Description description() const override { return samples_.description(); }
+
+ private:
+  const Samples& samples_;
+  std::vector<int64_t> indices_;
+};
+
+size_t byte_size(const Sample& sample) {
+  size_t bytes = 0;
+  for (const Tensor& input : sample.inputs) bytes += input.byte_size();
+  return bytes;
+}
+
+}  // namespace
+
+std::vector<int64_t> spread(int64_t size, int64_t count) {
+  count = std::min(count, size);
+  std::vector<int64_t> indices(count);
+  for (int64_t i = 0; i < count; ++i) {
+    indices[i] = (i * (size / count)) + (i * (size % count) / count);
+  }
+  return indices;
+}
+
+std::unique_ptr<Samples> subset(const Samples& samples, std::vector<int64_t> indices) {
+  if (indices.empty()) internal_error("an empty subset of samples");
+  return std::make_unique<Subset>(samples, std::move(indices));
+}
+
+void for_each_sample(const Samples& samples, ThreadPool& pool,
+                     const std::function<void(int64_t index, Sample sample)>& consume) {
+  int64_t per_thread = 1;
+  for (int64_t next = 0; next < samples.size();) {
+    std::vector<Sample> window(std::min(per_thread * pool.threads(), samples.size() - next));
+    pool.parallel_for(std::ssize(window),
+                      [&](int64_t i, int /*worker*/) { window[i] = samples.at(next + i); });
+    size_t largest = 1;
+    for (Sample& sample : window) {
+      largest = std::max(largest, byte_size(sample));
+      consume(next++, std::move(sample));
+    }
+    const auto affordable = static_cast<int64_t>(kReadAheadBytes / largest) / pool.threads();
+    per_thread = std::clamp<int64_t>(affordable, 1, kSamplesPerThread);
+  }
+}
+
+}  // namespace octavo::data
