@@ -1,0 +1,140 @@
+// Transcendental functions of float vectors, good to a few units in the last place. NaN gives NaN.
+// Included once for each instruction set.
+#if defined(OCTAVO_KERNELS_CPU_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OCTAVO_KERNELS_CPU_MATH_INL_H
+#undef OCTAVO_KERNELS_CPU_MATH_INL_H
+#else
+#define OCTAVO_KERNELS_CPU_MATH_INL_H
+#endif
+
+#include <limits>
+#include <numbers>
+
+#include "octavo/kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace octavo::cpu::HWY_NAMESPACE {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE F32 splat(float value) { return hn::Set(kF32, value); }
+
+// Bounds that let a NaN in `x` through. Highway's Min and Max do so only on x86.
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
+HWY_INLINE F32 at_least(F32 x, F32 low) { return hn::Max(low, x); }
+HWY_INLINE F32 at_most(F32 x, F32 high) { return hn::Min(high, x); }
+#else
+HWY_INLINE F32 at_least(F32 x, F32 low) { return hn::IfThenElse(hn::Lt(x, low), low, x); }
+HWY_INLINE F32 at_most(F32 x, F32 high) { return hn::IfThenElse(hn::Gt(x, high), high, x); }
+#endif
+
+HWY_INLINE F32 clip(F32 x, float low, float high) {
+  return at_most(at_least(x, splat(low)), splat(high));
+}
+
+/// The larger or the smaller, or NaN if either is.
+HWY_INLINE F32 maximum(F32 a, F32 b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b)); }
+HWY_INLINE F32 minimum(F32 a, F32 b) { return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b)); }
+
+/// The coefficients start with that of the highest power.
+template <class... Floats>
+HWY_INLINE F32 polynomial(F32 x, float highest, Floats... others) {
+  F32 sum = splat(highest);
+  ((sum = hn::MulAdd(sum, x, splat(others))), ...);
+  return sum;
+}
+
+/// Adding this to a float below 2^22 leaves the nearest integer in the low bits of the sum.
+inline constexpr float kRoundingShift = 0x1.8p23F;
+// log(2) in two parts, the first so short that its product with an exponent is exact.
+inline constexpr float kLn2High = 0x1.63p-1F;
+inline constexpr float kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+
+/// exp(x) as 2^exponent * (1 + fraction).
+struct ExpParts {
+  I32 exponent;  ///< In the low nine bits.
+  F32 fraction;
+};
+
+HWY_INLINE ExpParts split_exp(F32 x) {
+  const F32 shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kRoundingShift));
+  const F32 n = hn::Sub(shifted, splat(kRoundingShift));
+  const F32 r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
+  // A minimax fit of (exp(r) - 1 - r) / r^2.
+  const F32 tail =
+      polynomial(r, 0.00138146471F, 0.00836872851F, 0.0416683883F, 0.166665205F, 0.499999934F);
+  return {hn::BitCast(kI32, shifted), hn::MulAdd(hn::Mul(r, r), tail, r)};
+}
+
+/// For exponents from -126 to 127.
+HWY_INLINE F32 power_of_two(I32 exponent) {
+  return hn::BitCast(kF32, hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(kI32, 127))));
+}
+
+HWY_INLINE F32 exp(F32 x) {
+  const ExpParts parts = split_exp(clip(x, -104.0F, 89.0F));
+  // Scaling in two halves reaches both the subnormals and infinity.
+  const I32 exponent = hn::ShiftRight<23>(hn::ShiftLeft<23>(parts.exponent));
+  const I32 half = hn::ShiftRight<1>(exponent);
+  const F32 scale = power_of_two(half);
+  return hn::Mul(hn::MulAdd(parts.fraction, scale, scale), power_of_two(hn::Sub(exponent, half)));
+}
+
+/// Below this, exp is subnormal, and arithmetic on subnormals is slow on many processors.
+inline constexpr float kSmallestExpArgument = -87.0F;
+
+/// exp(x) for x up to 88, with results that would be subnormal taken as 0.
+HWY_INLINE F32 exp_flushed(F32 x) {
+  const F32 smallest = splat(kSmallestExpArgument);
+  const ExpParts parts = split_exp(at_least(x, smallest));
+  const F32 scale = power_of_two(parts.exponent);
+  return hn::IfThenZeroElse(hn::Lt(x, smallest), hn::MulAdd(parts.fraction, scale, scale));
+}
+
+/// exp(x) - 1 for x up to 88.
+HWY_INLINE F32 expm1(F32 x) {
+  const ExpParts parts = split_exp(at_least(x, splat(-20.0F)));
+  const F32 scale = power_of_two(parts.exponent);
+  return hn::MulAdd(parts.fraction, scale, hn::Sub(scale, splat(1)));
+}
+
+HWY_INLINE F32 log(F32 x) {
+  const auto subnormal = hn::Lt(x, splat(std::numeric_limits<float>::min()));
+  const I32 bits = hn::BitCast(kI32, hn::IfThenElse(subnormal, hn::Mul(x, splat(0x1p23F)), x));
+  // x = 2^n * m, with m between sqrt(1/2) and sqrt(2).
+  const I32 root_half = hn::BitCast(kI32, splat(std::numbers::sqrt2_v<float> / 2));
+  const I32 exponent = hn::ShiftRight<23>(hn::Sub(bits, root_half));
+  const F32 m = hn::BitCast(kF32, hn::Sub(bits, hn::ShiftLeft<23>(exponent)));
+  const F32 n = hn::Sub(hn::ConvertTo(kF32, exponent), hn::IfThenElseZero(subnormal, splat(23)));
+  // log(m) = 2 atanh(s), by its series.
+  const F32 s = hn::Div(hn::Sub(m, splat(1)), hn::Add(m, splat(1)));
+  const F32 series = polynomial(hn::Mul(s, s), 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2.0F);
+  F32 y = hn::MulAdd(n, splat(kLn2High), hn::MulAdd(n, splat(kLn2Low), hn::Mul(s, series)));
+  y = hn::IfThenElse(hn::Lt(x, splat(kInfinity)), y, x);
+  y = hn::IfThenElse(hn::Eq(x, splat(0)), splat(-kInfinity), y);
+  return hn::IfThenElse(hn::Lt(x, splat(0)), splat(std::numeric_limits<float>::quiet_NaN()), y);
+}
+
+HWY_INLINE F32 sigmoid(F32 x) {
+  const F32 e = exp_flushed(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(e, splat(1)));
+}
+
+HWY_INLINE F32 tanh(F32 x) {
+  const F32 e = expm1(hn::Mul(hn::Abs(x), splat(-2)));
+  return hn::CopySign(hn::Div(e, hn::Add(e, splat(2))), x);
+}
+
+/// log(erfc(t)) for t >= 0: a minimax fit up to where erf(t) rounds to 1, which keeps falling.
+HWY_INLINE F32 log_erfc(F32 t) {
+  return hn::Mul(t, polynomial(t, -4.06537995e-05F, 0.000380593185F, -0.00125056043F,
+                               -0.000207412081F, 0.0193229647F, -0.102814863F, -0.636616428F,
+                               -1.12837921F));
+}
+
+HWY_INLINE F32 erf(F32 x) { return hn::CopySign(expm1(log_erfc(hn::Abs(x))), x); }
+
+}  // namespace octavo::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,190 @@
+#include "octavo/kernels/cpu/unary.h"
+
+#include <cmath>
+
+#include "octavo/kernels/cpu/dispatch.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "octavo/kernels/cpu/unary.cc"
+#include <hwy/foreach_target.h>
+
+#include "octavo/kernels/cpu/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace octavo::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_NOINLINE F32 each_lane(float (*function)(float), F32 x) {
+  float lanes[kLanes];
+  hn::StoreU(x, kF32, lanes);
+  for (float& lane : lanes) lane = function(lane);
+  return hn::LoadU(kF32, lanes);
+}
+
+/// sin(x + quarter_turns * pi / 2). `exact` computes the same for arguments too large to reduce.
+HWY_INLINE F32 sine(F32 x, int quarter_turns, float (*exact)(float)) {
+  const F32 shifted =
+      hn::MulAdd(x, splat(2 * std::numbers::inv_pi_v<float>), splat(kRoundingShift));
+  const F32 n = hn::Sub(shifted, splat(kRoundingShift));
+  // pi / 2 in parts so short that their products with n are exact.
+  constexpr float kHigh = 0x1.92p0F;
+  constexpr float kMiddle = 0x1.fb4p-12F;
+  constexpr auto kLow = static_cast<float>((std::numbers::pi / 2) - kHigh - kMiddle);
+  F32 r = hn::NegMulAdd(n, splat(kHigh), x);
+  r = hn::NegMulAdd(n, splat(kLow), hn::NegMulAdd(n, splat(kMiddle), r));
+  const F32 square = hn::Mul(r, r);
+  const F32 sin_r =
+      hn::Mul(r, polynomial(square, 1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1.0F));
+  const F32 cos_r =
+      polynomial(square, -1.0F / 3628800, 1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F);
+  const I32 quadrant = hn::Add(hn::BitCast(kI32, shifted), hn::Set(kI32, quarter_turns));
+  const auto odd = hn::RebindMask(kF32, hn::TestBit(quadrant, hn::Set(kI32, 1)));
+  const F32 sign = hn::BitCast(kF32, hn::ShiftLeft<31>(hn::ShiftRight<1>(quadrant)));
+  const F32 y = hn::Xor(hn::IfThenElse(odd, cos_r, sin_r), sign);
+  const auto large = hn::Gt(hn::Abs(x), splat(8192));
+  return hn::AllFalse(kF32, large) ? y : hn::IfThenElse(large, each_lane(exact, x), y);
+}
+
+HWY_INLINE F32 sign(F32 x) {
+  return hn::IfThenElse(hn::Gt(hn::Abs(x), splat(0)), hn::CopySignToAbs(splat(1), x), x);
+}
+
+HWY_INLINE F32 gelu(F32 x) {
+  const F32 t = hn::Mul(hn::Abs(x), splat(std::numbers::sqrt2_v<float> / 2));
+  const F32 tail = hn::Mul(exp_flushed(log_erfc(t)), splat(0.5F));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+}
+
+HWY_INLINE F32 gelu_tanh(F32 x) {
+  // (1 + tanh(u)) / 2 is sigmoid(2 u).
+  constexpr float kSlope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), 0.044715F * kSlope, kSlope))));
+}
+
+HWY_INLINE F32 softplus(F32 x) {
+  const F32 e = exp_flushed(hn::Neg(hn::Abs(x)));
+  const F32 sum = hn::Add(e, splat(1));
+  const F32 lost_in_sum = hn::Sub(e, hn::Sub(sum, splat(1)));
+  return hn::Add(at_least(x, splat(0)), hn::Add(log(sum), hn::Div(lost_in_sum, sum)));
+}
+
+HWY_INLINE F32 mish(F32 x) {
+  const F32 e = exp_flushed(at_most(x, splat(20)));
+  const F32 n = hn::Mul(e, hn::Add(e, splat(2)));
+  return hn::Mul(x, hn::Div(n, hn::Add(n, splat(2))));
+}
+
+/// Unfused, so that it rounds alike on every instruction set.
+HWY_INLINE F32 hard_sigmoid(F32 x, float slope, float offset) {
+  return clip(hn::Add(hn::Mul(x, splat(slope)), splat(offset)), 0, 1);
+}
+
+HWY_INLINE F32 if_negative(F32 x, F32 then) { return hn::IfThenElse(hn::Lt(x, splat(0)), then, x); }
+
+template <UnaryKind kKind>
+HWY_INLINE F32 evaluate(F32 x, float alpha, float beta) {
+  using enum UnaryKind;
+  switch (kKind) {
+    case Abs: return hn::Abs(x);
+    case Neg: return hn::Neg(x);
+    case Sign: return sign(x);
+    case Clip: return clip(x, alpha, beta);
+    case Floor: return hn::Floor(x);
+    case Ceil: return hn::Ceil(x);
+    case Round: return hn::Round(x);
+    case Reciprocal: return hn::Div(splat(1), x);
+    case Sqrt: return hn::Sqrt(x);
+    case Exp: return exp(x);
+    case Log: return log(x);
+    case Erf: return erf(x);
+    case Sin: return sine(x, 0, ::sinf);
+    case Cos: return sine(x, 1, ::cosf);
+    case Tanh: return tanh(x);
+    case Sigmoid: return sigmoid(x);
+    case LeakyRelu: return if_negative(x, hn::Mul(x, splat(alpha)));
+    case Elu:
+      return hn::Mul(if_negative(x, hn::Mul(expm1(at_most(x, splat(0))), splat(alpha))),
+                     splat(beta));
+    case HardSigmoid: return hard_sigmoid(x, alpha, beta);
+    case HardSwish: return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F));
+    case Silu: return hn::Mul(x, sigmoid(x));
+    case Gelu: return gelu(x);
+    case GeluTanh: return gelu_tanh(x);
+    case Softplus: return softplus(x);
+    case Mish: return mish(x);
+    default: return x;
+  }
+}
+
+template <UnaryKind kKind>
+void map_vectors(const UnaryFunction& function, const float* from, float* to, int64_t count) {
+  const float alpha = function.alpha;
+  const float beta = function.beta;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    hn::StoreU(evaluate<kKind>(hn::LoadU(kF32, from + i), alpha, beta), kF32, to + i);
+  }
+  if (i < count) {
+    const F32 last = evaluate<kKind>(load_floats(from + i, count - i), alpha, beta);
+    store_first(last, kF32, to + i, count - i);
+  }
+}
+
+/// For the functions that networks apply only to a few values.
+template <float (*kFunction)(float)>
+void map_scalars(const UnaryFunction& /*function*/, const float* from, float* to, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) to[i] = kFunction(from[i]);
+}
+
+}  // namespace
+
+UnaryKernel unary_kernel(UnaryKind kind) {
+  using enum UnaryKind;
+  switch (kind) {
+    case Abs: return map_vectors<Abs>;
+    case Neg: return map_vectors<Neg>;
+    case Sign: return map_vectors<Sign>;
+    case Clip: return map_vectors<Clip>;
+    case Floor: return map_vectors<Floor>;
+    case Ceil: return map_vectors<Ceil>;
+    case Round: return map_vectors<Round>;
+    case Reciprocal: return map_vectors<Reciprocal>;
+    case Sqrt: return map_vectors<Sqrt>;
+    case Exp: return map_vectors<Exp>;
+    case Log: return map_vectors<Log>;
+    case Erf: return map_vectors<Erf>;
+    case Sin: return map_vectors<Sin>;
+    case Cos: return map_vectors<Cos>;
+    case Tanh: return map_vectors<Tanh>;
+    case Sigmoid: return map_vectors<Sigmoid>;
+    case LeakyRelu: return map_vectors<LeakyRelu>;
+    case Elu: return map_vectors<Elu>;
+    case HardSigmoid: return map_vectors<HardSigmoid>;
+    case HardSwish: return map_vectors<HardSwish>;
+    case Silu: return map_vectors<Silu>;
+    case Gelu: return map_vectors<Gelu>;
+    case GeluTanh: return map_vectors<GeluTanh>;
+    case Softplus: return map_vectors<Softplus>;
+    case Mish: return map_vectors<Mish>;
+    case Tan: return map_scalars<::tanf>;
+    case Asin: return map_scalars<::asinf>;
+    case Acos: return map_scalars<::acosf>;
+    case Atan: return map_scalars<::atanf>;
+    case Sinh: return map_scalars<::sinhf>;
+    case Cosh: return map_scalars<::coshf>;
+    case Asinh: return map_scalars<::asinhf>;
+    case Acosh: return map_scalars<::acoshf>;
+    case Atanh: return map_scalars<::atanhf>;
+    case IsNan:
+    case Not: break;
+  }
+  return nullptr;
+}
+
+}  // namespace octavo::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+octavo::cpu::UnaryKernel octavo::cpu::unary_kernel(Isa isa, UnaryKind kind) {
+  return OCTAVO_DISPATCH(isa, unary_kernel)(kind);
+}
+#endif
