@@ -1,1 +1,5 @@
-octavo_module(api USES onnx quantize)
+octavo_require(nlohmann_json "nlohmann-json3-dev" CONFIG)
+octavo_module(api USES onnx quantize PRIVATE nlohmann_json::nlohmann_json)
+set_source_files_properties(version.cc PROPERTIES
+  COMPILE_DEFINITIONS OCTAVO_VERSION="${PROJECT_VERSION}")
+add_library(octavo::octavo ALIAS octavo_api)

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "octavo/engine.h"
+#include "octavo/progress.h"
+
+namespace octavo {
+
+struct BenchmarkOptions {
+  LoadOptions load;
+  Resources resources;
+  /// How many calls to time. Default: as many as fit in `seconds`, and at least five.
+  std::optional<int64_t> runs;
+  double seconds = 2;
+  /// Also time each layer, in calls of their own.
+  bool profile = false;
+  Progress progress;
+};
+
+/// A layer, together with those that were fused into it.
+struct LayerTime {
+  std::string name;
+  std::string op;
+  std::string kernel;
+  double mean_ms = 0;
+};
+
+struct Benchmark {
+  /// With the shapes that were timed.
+  std::vector<TensorInfo> inputs;
+  /// Whether the model left a size other than the batch's open, so that a usual one was chosen.
+  bool sizes_assumed = false;
+  int threads = 0;
+  std::string isa;
+
+  int64_t runs = 0;
+  double load_ms = 0;   ///< From the file to an Engine.
+  double first_ms = 0;  ///< The engine's first call, which also plans its memory.
+  double min_ms = 0;
+  double median_ms = 0;
+  double p90_ms = 0;
+  double p99_ms = 0;
+  double mean_ms = 0;
+  /// Calls a second, times the batch size.
+  double items_per_second = 0;
+
+  size_t arena_bytes = 0;        ///< For the values between the layers of one call.
+  size_t peak_memory_bytes = 0;  ///< Of the whole process so far.
+  std::vector<LayerTime> layers;
+};
+
+/// Loads a model into an Engine, warms it up, then times single calls on seeded inputs.
+///
+/// An open batch size is 1. Other open sizes are 224 in an input of four or more axes, and 128 in
+/// any other. Integers that pick rows of a table are valid row numbers, and masks are all ones.
+Benchmark benchmark(const std::filesystem::path& path, const BenchmarkOptions& options = {});
+
+}  // namespace octavo

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "octavo/quantize/quantize.h"
+#include "octavo/tensor.h"
+
+namespace octavo {
+
+class Graph;
+
+struct Layer {
+  std::string name;
+  std::string op;
+  /// "int8" if the model lets it run on 8-bit integers, else the type that it works on: "float32".
+  std::string precision;
+};
+
+/// A node of the source that Octavo cannot run.
+struct UnsupportedNode {
+  std::string name;
+  std::string op;
+  std::string reason;
+};
+
+struct SaveOptions {
+  /// The ONNX opset. Default: the lowest that holds the model.
+  std::optional<int> opset;
+};
+
+/// A network, float or quantized. It never changes, and copies share their weights.
+class Model {
+ public:
+  /// Models come from `load` and `quantize`.
+  explicit Model(Graph graph, std::optional<quantizer::Report> report = std::nullopt);
+
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+  /// In running order, after simplification, and without the nodes that only carry scales.
+  std::vector<Layer> layers() const;
+  /// Unless this is empty, the model can be inspected, but not run, quantized or saved.
+  std::vector<UnsupportedNode> unsupported() const;
+  const std::map<std::string, std::string>& metadata() const;
+  /// The whole graph, one node a line.
+  std::string text() const;
+  /// What `quantize` did and measured, if this is its result.
+  const std::optional<quantizer::Report>& report() const { return report_; }
+
+  /// Writes the format that the suffix names. `path` is replaced whole or not at all.
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+
+  const Graph& graph() const { return *graph_; }
+
+ private:
+  std::shared_ptr<const Graph> graph_;
+  std::optional<quantizer::Report> report_;
+};
+
+struct LoadOptions {
+  /// Sizes for inputs, by name, in place of open ones.
+  std::map<std::string, Shape> shapes;
+  /// The names of the tensors at which to cut the graph. Default: its own inputs and outputs.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+};
+
+/// Reads an ONNX file and simplifies its graph. Nodes that cannot run do not make it fail: see
+/// `Model::unsupported`.
+Model load(const std::filesystem::path& path, const LoadOptions& options = {});
+
+/// Throws if `Model::save` would refuse `path`, so that a long job can fail before it starts.
+void require_savable(const std::filesystem::path& path);
+
+}  // namespace octavo

@@ -1,0 +1,25 @@
+// All of Octavo's C++ interface.
+//
+//     const octavo::Model model = octavo::load("resnet50.onnx");
+//     const octavo::Model small = octavo::quantize(model, {"photos", {.preprocess =
+//     "torchvision"}}); small.save("int8.onnx");
+//
+//     const octavo::Engine engine("int8.onnx");
+//     const std::vector<octavo::Tensor> outputs = engine.run({batch});
+#pragma once
+
+#include <string_view>
+
+#include "octavo/benchmark.h"  // IWYU pragma: export
+#include "octavo/engine.h"     // IWYU pragma: export
+#include "octavo/error.h"      // IWYU pragma: export
+#include "octavo/jobs.h"       // IWYU pragma: export
+#include "octavo/model.h"      // IWYU pragma: export
+#include "octavo/tensor.h"     // IWYU pragma: export
+
+namespace octavo {
+
+/// "major.minor.patch"
+std::string_view version();
+
+}  // namespace octavo

@@ -1,0 +1,152 @@
+#include "octavo/benchmark.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <fstream>
+#include <numeric>
+
+#include "octavo/api/benchmark_inputs.h"
+#include "octavo/api/engine_state.h"
+#include "octavo/base/error.h"
+
+namespace octavo {
+namespace {
+
+constexpr int64_t kFewestRuns = 5;
+constexpr int64_t kMostRuns = 1'000'000;
+/// Warming up and profiling each take this share of the timed calls.
+constexpr int64_t kSideShare = 4;
+
+using Clock = std::chrono::steady_clock;
+
+double ms_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+/// Makes calls until there have been `runs`, or if that is not given, for `seconds`.
+struct Stint {
+  std::string_view stage;
+  std::optional<int64_t> runs;
+  double seconds = 0;
+  int64_t fewest_runs = 1;
+};
+
+class Timer {
+ public:
+  Timer(Engine::State& engine, const Progress& progress)
+      : inputs_(make_benchmark_inputs(engine.plan)),
+        context_(engine.plan, engine.pool),
+        progress_(progress) {}
+
+  const std::vector<Tensor>& inputs() const { return inputs_; }
+  size_t arena_bytes() const { return context_.arena_bytes(); }
+
+  /// The milliseconds of each call.
+  std::vector<double> time(const Stint& stint, const RunOptions& options = {}) {
+    std::vector<double> times;
+    double total_ms = 0;
+    for (int64_t wanted = stint.runs.value_or(stint.fewest_runs); std::ssize(times) < wanted;) {
+      if (progress_) progress_(stint.stage, std::ssize(times), wanted);
+      const Clock::time_point start = Clock::now();
+      context_.run(inputs_, options);
+      total_ms += times.emplace_back(ms_since(start));
+      if (stint.runs) continue;
+      const double fitting = 1000 * stint.seconds * static_cast<double>(times.size()) / total_ms;
+      wanted = std::max(stint.fewest_runs,
+                        static_cast<int64_t>(std::min(static_cast<double>(kMostRuns), fitting)));
+    }
+    return times;
+  }
+
+ private:
+  std::vector<Tensor> inputs_;
+  Context context_;
+  const Progress& progress_;
+};
+
+void check(const BenchmarkOptions& options) {
+  if (options.runs && (*options.runs < 1 || *options.runs > kMostRuns)) {
+    fail("runs must be from 1 to {}; found {}", kMostRuns, *options.runs);
+  }
+  if (!std::isfinite(options.seconds) || options.seconds <= 0) {
+    fail("seconds must be a positive number; found {}", options.seconds);
+  }
+}
+
+void add_statistics(std::vector<double> times, Benchmark& result) {
+  std::ranges::sort(times);
+  const auto percentile = [&](double share) {
+    const double place = share * static_cast<double>(times.size() - 1);
+    const auto below = static_cast<size_t>(place);
+    return std::lerp(times[below], times[std::min(below + 1, times.size() - 1)],
+                     place - std::floor(place));
+  };
+  result.runs = std::ssize(times);
+  result.min_ms = times.front();
+  result.median_ms = percentile(0.5);
+  result.p90_ms = percentile(0.9);
+  result.p99_ms = percentile(0.99);
+  result.mean_ms = std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
+  const bool batched = !result.inputs.empty() && result.inputs.front().shape.size() > 1;
+  const int64_t batch = batched ? result.inputs.front().shape.front() : 1;
+  result.items_per_second = 1000 * static_cast<double>(batch) / result.mean_ms;
+}
+
+std::vector<LayerTime> profile_layers(Timer& timer, int64_t runs) {
+  std::vector<StepTime> steps;
+  timer.time({"Profiling", runs}, {.profile = &steps});
+  std::vector<LayerTime> layers;
+  layers.reserve(steps.size());
+  for (const StepTime& step : steps) {
+    layers.push_back(
+        {step.name, step.op, step.kernel, 1000 * step.seconds / static_cast<double>(runs)});
+  }
+  return layers;
+}
+
+/// Not from getrusage, whose figure starts at that of the process that launched this one.
+size_t peak_memory_bytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") {
+  }
+  size_t kilobytes = 0;
+  status >> kilobytes;
+  return kilobytes * 1024;
+}
+
+}  // namespace
+
+Benchmark benchmark(const std::filesystem::path& path, const BenchmarkOptions& options) {
+  check(options);
+  const Clock::time_point start = Clock::now();
+  const Engine engine(load(path, options.load), options.resources);
+  Benchmark result{.inputs = engine.inputs(),
+                   .threads = engine.threads(),
+                   .isa = engine.isa(),
+                   .load_ms = ms_since(start)};
+  Timer timer(engine.state(), options.progress);
+  std::string shapes;
+  for (size_t i = 0; i < result.inputs.size(); ++i) {
+    Shape& shape = result.inputs[i].shape;
+    if (shape.size() > 1 && std::find(shape.begin() + 1, shape.end(), kOpen) != shape.end()) {
+      result.sizes_assumed = true;
+    }
+    shape = timer.inputs()[i].shape();
+    shapes += fmt::format(" '{}' {}", result.inputs[i].name, to_string(shape));
+  }
+
+  Stint warm_up{"Warming up", std::nullopt, options.seconds / kSideShare};
+  if (options.runs) warm_up.runs = 1 + (*options.runs / kSideShare);
+  result.first_ms =
+      with_context(fmt::format("on made-up inputs{} (--shape sets open sizes)", shapes),
+                   [&] { return timer.time(warm_up).front(); });
+  add_statistics(timer.time({"Timing", options.runs, options.seconds, kFewestRuns}), result);
+  if (options.profile) result.layers = profile_layers(timer, 1 + (result.runs / kSideShare));
+  result.arena_bytes = timer.arena_bytes();
+  result.peak_memory_bytes = peak_memory_bytes();
+  return result;
+}
+
+}  // namespace octavo

@@ -1,0 +1,155 @@
+#include "octavo/jobs.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "octavo/api/engine_state.h"
+#include "octavo/api/files.h"
+#include "octavo/base/error.h"
+#include "octavo/data/open.h"
+#include "octavo/formats/numpy/npz_writer.h"
+#include "octavo/ir/verify.h"
+#include "octavo/quantize/quantize.h"
+
+namespace octavo {
+namespace {
+
+constexpr auto kPreprocessingKey = "octavo.preprocessing";
+
+/// Has images prepared as `metadata` says, unless the options already know how.
+void use_stored_preprocessing(const std::map<std::string, std::string>& metadata,
+                              data::Options& options) {
+  const auto stored = metadata.find(kPreprocessingKey);
+  if (stored != metadata.end() && options.stored_preprocessing.empty()) {
+    options.stored_preprocessing = stored->second;
+  }
+}
+
+/// The size of a classifier's class axis, or 0.
+int64_t class_count(const Model& model) {
+  const std::vector<TensorInfo> outputs = model.outputs();
+  if (outputs.size() != 1 || outputs.front().shape.empty()) return 0;
+  Shape sizes = outputs.front().shape;
+  if (sizes.size() > 1) sizes.erase(sizes.begin());
+  std::erase(sizes, 1);
+  return sizes.size() == 1 ? std::max<int64_t>(sizes.front(), 0) : 0;
+}
+
+/// The options, with what the model knows of its own data.
+data::Options options_for(const Model& model, data::Options options) {
+  use_stored_preprocessing(model.metadata(), options);
+  if (options.class_count == 0) options.class_count = class_count(model);
+  return options;
+}
+
+std::unique_ptr<data::Samples> open(const Source& source, std::span<const TensorInfo> inputs,
+                                    const data::Options& options, const Progress& progress) {
+  if (const auto* path = std::get_if<std::filesystem::path>(&source)) {
+    return data::open_samples(*path, inputs, options);
+  }
+  if (const auto* arrays = std::get_if<data::Arrays>(&source)) {
+    return data::samples_from_arrays(*arrays, inputs, options);
+  }
+  return data::samples_from_generator(std::get<data::Generator>(source), inputs, options, progress);
+}
+
+/// `output` without the rows that come from the repeats that filled up the sample's batch.
+Tensor real_rows(const Tensor& output, const data::Sample& sample) {
+  if (sample.inputs.empty() || sample.inputs.front().rank() == 0 || output.rank() == 0) {
+    return output;
+  }
+  Shape shape = output.shape();
+  if (shape.front() != sample.inputs.front().shape().front()) return output;
+  shape.front() = std::min(shape.front(), sample.items);
+  return Tensor::borrow(output.dtype(), std::move(shape), output.data());
+}
+
+/// Makes `total` the shape of an array of that shape with `rows` added.
+void add_rows(Shape& total, Shape rows) {
+  if (rows.empty()) rows = {1};
+  if (total.empty()) {
+    total = std::move(rows);
+    return;
+  }
+  total.front() += rows.front();
+  for (size_t axis = 1; axis < total.size(); ++axis) {
+    if (total[axis] != rows[axis]) total[axis] = kOpen;
+  }
+}
+
+}  // namespace
+
+Model quantize(const Model& model, const Data& data, const QuantizeOptions& options) {
+  quantizer::require_quantizable(model.graph(), options.recipe);
+  ThreadPool pool(options.resources.threads);
+  const std::vector<TensorInfo> inputs = model.inputs();
+
+  // Labels matter only in the data that the result is checked on.
+  data::Options calibration = options_for(model, data.options);
+  data::Options check{.set = calibration.set};
+  if (options.eval_data) {
+    std::swap(check.classes, calibration.classes);
+    std::swap(check.label_offset, calibration.label_offset);
+    std::swap(check.class_count, calibration.class_count);
+  }
+  const auto samples = open(data.source, inputs, calibration, options.progress);
+  const std::string preprocessing = samples->description().preprocessing;
+  std::unique_ptr<data::Samples> check_samples;
+  if (options.eval_data) {
+    check.stored_preprocessing = preprocessing;
+    use_stored_preprocessing(model.metadata(), check);
+    check_samples = open(*options.eval_data, inputs, check, options.progress);
+  }
+
+  quantizer::Result result = quantizer::quantize(model.graph(), *samples, check_samples.get(),
+                                                 options.recipe, pool, options.progress);
+  if (!preprocessing.empty()) result.graph.metadata[kPreprocessingKey] = preprocessing;
+  return Model(std::move(result.graph), std::move(result.report));
+}
+
+quantizer::Evaluation evaluate(const Model& model, const Data& data,
+                               const EvaluateOptions& options) {
+  require_supported(model.graph());
+  data::Options data_options = options_for(model, data.options);
+  const Graph* reference = nullptr;
+  if (options.against) {
+    reference = &options.against->graph();
+    with_context("the model to compare with", [&] { require_supported(*reference); });
+    use_stored_preprocessing(reference->metadata, data_options);
+  }
+  ThreadPool pool(options.resources.threads);
+  const auto samples = open(data.source, model.inputs(), data_options, options.progress);
+  return quantizer::evaluate(model.graph(), reference, *samples, std::nullopt, pool,
+                             options.progress);
+}
+
+RunResult run_to_file(const Engine& engine, const Data& data, const std::filesystem::path& path,
+                      const Progress& progress) {
+  if (suffix_of(path) != ".npz") {
+    fail("cannot write '{}': the name of a file of outputs must end in .npz", path.string());
+  }
+  numpy::NpzWriter writer(path);
+  data::Options options = data.options;
+  use_stored_preprocessing(engine.state().metadata, options);
+  const auto samples = open(data.source, engine.inputs(), options, progress);
+
+  RunResult result{.outputs = engine.outputs()};
+  for (TensorInfo& output : result.outputs) output.shape.clear();
+  const auto run_sample = [&](int64_t index, const data::Sample& sample) {
+    if (progress) progress("Running", index, samples->size());
+    const std::vector<Tensor> outputs =
+        with_context(sample.name, [&] { return engine.run(sample.inputs); });
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor rows = real_rows(outputs[i], sample);
+      writer.append(result.outputs[i].name, rows);
+      add_rows(result.outputs[i].shape, rows.shape());
+    }
+    result.items += sample.items;
+  };
+  data::for_each_sample(*samples, engine.state().pool, run_sample);
+  if (progress) progress("Running", samples->size(), samples->size());
+  writer.commit();
+  return result;
+}
+
+}  // namespace octavo

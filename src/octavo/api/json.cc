@@ -1,0 +1,111 @@
+#include "octavo/api/json.h"
+
+#include <nlohmann/json.hpp>
+
+namespace octavo {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string dump(const Json& json) {
+  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+}
+
+Json describe(const TensorInfo& info) {
+  return {{"name", info.name}, {"dtype", to_string(info.dtype)}, {"shape", info.shape}};
+}
+
+Json describe(const Layer& layer) {
+  return {{"name", layer.name}, {"op", layer.op}, {"precision", layer.precision}};
+}
+
+Json describe(const UnsupportedNode& node) {
+  return {{"name", node.name}, {"op", node.op}, {"reason", node.reason}};
+}
+
+Json describe(const LayerTime& layer) {
+  return {
+      {"name", layer.name}, {"op", layer.op}, {"kernel", layer.kernel}, {"mean_ms", layer.mean_ms}};
+}
+
+Json describe(const quantizer::FloatLayer& layer) {
+  return {{"name", layer.name}, {"reason", layer.reason}};
+}
+
+Json describe(const quantizer::OutputQuality& quality) {
+  return {{"name", quality.output}, {"part", quality.part}, {"sqnr_db", quality.sqnr}};
+}
+
+template <class Item>
+Json describe(const std::vector<Item>& items) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(describe(item));
+  return list;
+}
+
+Json describe(const quantizer::Evaluation& evaluation) {
+  Json json = {{"samples", evaluation.items}};
+  if (evaluation.accuracy) {
+    json["top1"] = evaluation.accuracy->top1;
+    json["top5"] = evaluation.accuracy->top5;
+  }
+  if (evaluation.reference_accuracy) {
+    json["reference_top1"] = evaluation.reference_accuracy->top1;
+    json["reference_top5"] = evaluation.reference_accuracy->top5;
+  }
+  if (evaluation.agreement) json["agreement"] = *evaluation.agreement;
+  if (!evaluation.outputs.empty()) {
+    json["sqnr_db"] = evaluation.worst_sqnr();
+    json["outputs"] = describe(evaluation.outputs);
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string to_json(const Model& model, bool with_graph) {
+  Json json = {{"inputs", describe(model.inputs())},
+               {"outputs", describe(model.outputs())},
+               {"layers", describe(model.layers())},
+               {"unsupported", describe(model.unsupported())},
+               {"metadata", model.metadata()}};
+  if (with_graph) json["graph"] = model.text();
+  return dump(json);
+}
+
+std::string to_json(const quantizer::Report& report) {
+  return dump({{"method", to_string(report.method)},
+               {"calibration_samples", report.calibration_items},
+               {"integer_layers", report.integer_layers},
+               {"float_layers", describe(report.float_layers)},
+               {"check", describe(report.check)},
+               {"check_held_out", report.check_held_out}});
+}
+
+std::string to_json(const quantizer::Evaluation& evaluation) { return dump(describe(evaluation)); }
+
+std::string to_json(const Benchmark& benchmark) {
+  Json json = {{"inputs", describe(benchmark.inputs)},
+               {"sizes_assumed", benchmark.sizes_assumed},
+               {"threads", benchmark.threads},
+               {"isa", benchmark.isa},
+               {"runs", benchmark.runs},
+               {"median_ms", benchmark.median_ms},
+               {"min_ms", benchmark.min_ms},
+               {"p90_ms", benchmark.p90_ms},
+               {"p99_ms", benchmark.p99_ms},
+               {"mean_ms", benchmark.mean_ms},
+               {"samples_per_second", benchmark.items_per_second},
+               {"load_ms", benchmark.load_ms},
+               {"first_ms", benchmark.first_ms},
+               {"arena_bytes", benchmark.arena_bytes},
+               {"peak_memory_bytes", benchmark.peak_memory_bytes}};
+  if (!benchmark.layers.empty()) json["layers"] = describe(benchmark.layers);
+  return dump(json);
+}
+
+std::string to_json(const RunResult& result) {
+  return dump({{"samples", result.items}, {"outputs", describe(result.outputs)}});
+}
+
+}  // namespace octavo

@@ -1,0 +1,19 @@
+// Results as JSON objects, for the command line's --json and for Python's dicts. Bytes in names
+// that are not UTF-8 become U+FFFD, and numbers that are not finite become null.
+#pragma once
+
+#include <string>
+
+#include "octavo/benchmark.h"
+#include "octavo/jobs.h"
+#include "octavo/model.h"
+
+namespace octavo {
+
+std::string to_json(const Model& model, bool with_graph);
+std::string to_json(const quantizer::Report& report);
+std::string to_json(const quantizer::Evaluation& evaluation);
+std::string to_json(const Benchmark& benchmark);
+std::string to_json(const RunResult& result);
+
+}  // namespace octavo
