@@ -1,0 +1,305 @@
+#include "arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <limits>
+#include <map>
+
+#include "octavo/base/error.h"
+#include "values.h"
+
+namespace octavo::cli {
+namespace {
+
+constexpr int64_t kMostInt = std::numeric_limits<int>::max();
+constexpr int kHelpIndent = 28;
+
+using Take = std::function<void(const std::string&)>;
+
+template <class Target>
+Take text_into(Target& target) {
+  return [&target](const std::string& text) { target = text; };
+}
+
+/// Adds options to one command, under headings.
+class CommandLine {
+ public:
+  CommandLine(CLI::App& app, Arguments& arguments) : app_(app), arguments_(arguments) {}
+
+  void command(Command command, const std::string& name, const std::string& summary,
+               const std::string& example) {
+    command_ = app_.add_subcommand(name, summary)->group("Commands");
+    command_->footer("Example:\n  " + example);
+    command_->callback([&arguments = arguments_, command] { arguments.command = command; });
+    heading_ = "Options";
+    value("MODEL", " ", "An ONNX file", text_into(arguments_.model))->required();
+    flag("--json", "Print the result as one JSON object", arguments_.json);
+  }
+
+  void heading(const std::string& text) { heading_ = text; }
+
+  template <class Target>
+  void flag(const std::string& name, const std::string& help, Target& target) {
+    command_->add_flag_callback(name, [&target] { target = true; }, help)->group(heading_);
+  }
+
+  CLI::Option* value(const std::string& name, const std::string& placeholder,
+                     const std::string& help, const Take& take) {
+    const auto take_all = [name, take](const CLI::results_t& texts) {
+      for (const std::string& text : texts) {
+        with_context(name, [&] {
+          if (text.empty()) fail("expected a value, found an empty one");
+          take(text);
+        });
+      }
+      return true;
+    };
+    return command_->add_option(name, take_all, help)->option_text(placeholder)->group(heading_);
+  }
+
+  CLI::Option* repeatable(const std::string& name, const std::string& placeholder,
+                          const std::string& help, const Take& take) {
+    return value(name, placeholder, help, take)->take_all();
+  }
+
+ private:
+  CLI::App& app_;
+  Arguments& arguments_;
+  CLI::App* command_ = nullptr;
+  std::string heading_;
+};
+
+template <class Target>
+Take integer_into(Target& target, int64_t least) {
+  return [&target, least](const std::string& text) {
+    target = static_cast<int>(parse_integer(text, least, kMostInt));
+  };
+}
+
+template <class Target, class Parse>
+Take parsed_into(Target& target, Parse parse) {
+  return [&target, parse](const std::string& text) { target = parse(text); };
+}
+
+Take names_into(std::vector<std::string>& target) {
+  return [&target](const std::string& text) {
+    const std::vector<std::string> names = parse_names(text);
+    target.insert(target.end(), names.begin(), names.end());
+  };
+}
+
+template <class Value, class Parse>
+Take assigned_in(std::map<std::string, Value>& target, const char* example, Parse parse) {
+  return [&target, example, parse](const std::string& text) {
+    const auto [name, value] = parse_assignment(text, example);
+    if (!target.emplace(name, parse(value)).second) fail("'{}' is given twice", name);
+  };
+}
+
+void add_resource_options(CommandLine& line, Resources& resources) {
+  line.value("--threads", "N", "Default: the CPUs that the process may use",
+             integer_into(resources.threads, 0));
+  line.value("--device", "cpu", "Where to compute", parsed_into(resources.device, parse_device));
+}
+
+void add_load_options(CommandLine& line, LoadOptions& load) {
+  line.heading("Model");
+  line.repeatable("--shape", "NAME=SIZES", "Pin an input's open sizes, as in x=1x3x224x224",
+                  assigned_in(load.shapes, "x=1x3x224x224", parse_shape));
+  line.repeatable("--inputs", "NAME,...", "Start the graph at these tensors",
+                  names_into(load.inputs));
+  line.repeatable("--outputs", "NAME,...", "End the graph at these tensors",
+                  names_into(load.outputs));
+}
+
+void add_output_options(CommandLine& line, Arguments& arguments) {
+  line.value("-o,--output", "OUT", "The .onnx file to write (required)", text_into(arguments.out))
+      ->required();
+  line.value("--opset", "N", "Its ONNX opset. Default: the lowest that holds the model",
+             integer_into(arguments.save.opset, 1));
+}
+
+void add_data_options(CommandLine& line, Arguments& arguments, const std::string& samples_help,
+                      std::optional<int64_t>& samples) {
+  data::Options& options = arguments.data_options;
+  line.heading("Data");
+  line.value("--data", "DATA",
+             "A folder of images, a text list of 'name label' lines,\n"
+             "a .npy, a .npz, or a folder of those (required)",
+             text_into(arguments.data))
+      ->required();
+  line.value("--samples", "N", samples_help, integer_into(samples, 1));
+  line.repeatable("--set", "NAME=VALUE", "Give a scalar input one value in every call",
+                  assigned_in(options.set, "rate=16000", std::identity()));
+
+  line.heading("Images");
+  line.value("--preprocess", "P",
+             "torchvision, keras-tf, keras-caffe, yolo, unit (0..1), raw\n"
+             "(0..255), or a Hugging Face or timm config file.\n"
+             "Default: what quantize stored in the model",
+             text_into(options.preprocess));
+  line.value("--mean", "R,G,B", "What to subtract, in pixel units (0..255)",
+             parsed_into(options.mean, parse_numbers));
+  line.value("--std", "R,G,B", "What to divide by, in pixel units",
+             parsed_into(options.std, parse_numbers));
+  line.flag("--bgr", "Give the model blue first", options.bgr);
+  line.value("--fit", "HOW", "To reach the model's size: crop, stretch or letterbox",
+             text_into(options.fit));
+}
+
+void add_label_options(CommandLine& line, data::Options& options) {
+  line.heading("Labels");
+  line.value("--classes", "FILE", "The model's classes in order, one folder name a line",
+             text_into(options.classes));
+  line.value("--label-offset", "N", "Add N to each label, as for a background class",
+             integer_into(options.label_offset, -kMostInt));
+}
+
+void add_quantize(CommandLine& line, Arguments& arguments) {
+  quantizer::Options& recipe = arguments.recipe;
+  line.command(Command::Quantize, "quantize", "Make a checked INT8 model from a float one",
+               "octavo quantize resnet50.onnx --data photos --preprocess torchvision -o int8.onnx");
+  add_output_options(line, arguments);
+  add_resource_options(line, arguments.resources);
+  add_data_options(line, arguments,
+                   "How many to calibrate on, spread over the data.\nDefault: up to 256",
+                   recipe.samples);
+  line.heading("Recipe");
+  line.value("--target", "NAME", "Whose rules the scales follow. Default: onnx",
+             text_into(recipe.target));
+  line.value("--method", "NAME",
+             "How ranges are chosen: auto (default), minmax,\npercentile or mse",
+             parsed_into(recipe.method, quantizer::parse_method));
+  line.value("--effort", "fast|full", "Ranges only, or all accuracy recovery (default)",
+             parsed_into(recipe.effort, quantizer::parse_effort));
+  line.repeatable("--keep-float", "GLOB", "Leave the layers with such names in float",
+                  [&recipe](const std::string& text) { recipe.keep_float.push_back(text); });
+  line.flag("--strict", "Fail rather than leave a layer in float", recipe.strict);
+  line.heading("Check");
+  line.value("--min-sqnr", "DB",
+             "The floor for every output against the float model.\nDefault: 15; 0 turns it off",
+             parsed_into(recipe.min_sqnr, parse_number));
+  line.value("--eval-data", "DATA", "What to check on. Default: samples held out of --data",
+             text_into(arguments.eval_data));
+  add_label_options(line, arguments.data_options);
+  add_load_options(line, arguments.load);
+}
+
+void add_run(CommandLine& line, Arguments& arguments) {
+  line.command(Command::Run, "run", "Save a model's outputs for some data",
+               "octavo run int8.onnx --data photos -o outputs.npz");
+  line.value("-o,--output", "OUT",
+             "The .npz file to write: an array for each output, with\n"
+             "the samples along its first axis (required)",
+             text_into(arguments.out))
+      ->required();
+  add_resource_options(line, arguments.resources);
+  add_data_options(line, arguments, "How many to use, spread over the data. Default: all",
+                   arguments.data_options.samples);
+  add_load_options(line, arguments.load);
+}
+
+void add_eval(CommandLine& line, Arguments& arguments) {
+  line.command(Command::Eval, "eval", "Measure accuracy, or closeness to another model",
+               "octavo eval int8.onnx --data labels.txt --against resnet50.onnx");
+  line.value("--against", "FLOAT", "A model to compare with, for agreement and SQNR",
+             text_into(arguments.against));
+  add_resource_options(line, arguments.resources);
+  add_data_options(line, arguments, "How many to use, spread over the data. Default: all",
+                   arguments.data_options.samples);
+  add_label_options(line, arguments.data_options);
+  add_load_options(line, arguments.load);
+}
+
+void add_bench(CommandLine& line, Arguments& arguments) {
+  BenchmarkOptions& options = arguments.benchmark;
+  line.command(Command::Bench, "bench", "Measure latency, throughput and memory",
+               "octavo bench int8.onnx --threads 1 --profile");
+  line.flag("--profile", "Also time each layer", options.profile);
+  CLI::Option* seconds = line.value("--seconds", "S", "How long to time calls for. Default: 2",
+                                    parsed_into(options.seconds, parse_number));
+  line.value("--runs", "N", "Time exactly this many calls instead", integer_into(options.runs, 1))
+      ->excludes(seconds);
+  add_resource_options(line, options.resources);
+  add_load_options(line, options.load);
+}
+
+void add_inspect(CommandLine& line, Arguments& arguments) {
+  line.command(Command::Inspect, "inspect", "List inputs, outputs, layers and what is unsupported",
+               "octavo inspect int8.onnx");
+  line.flag("--graph", "Print the whole graph, with shapes and scales", arguments.graph);
+  add_load_options(line, arguments.load);
+}
+
+void add_convert(CommandLine& line, Arguments& arguments) {
+  line.command(Command::Convert, "convert", "Write a model again, simplified, cut or pinned",
+               "octavo convert model.onnx --shape x=1x3x224x224 --opset 17 -o fixed.onnx");
+  add_output_options(line, arguments);
+  add_load_options(line, arguments.load);
+}
+
+/// Makes "--mean 1 2 3" mean "--mean 1,2,3". A greedy option would swallow a MODEL after it.
+std::vector<std::string> join_number_lists(const std::vector<std::string>& words) {
+  std::vector<std::string> joined;
+  for (const std::string& word : words) {
+    const std::string option = joined.size() >= 2 ? joined[joined.size() - 2] : "";
+    const bool numeric = word.find_first_not_of("0123456789.,+-eE") == std::string::npos;
+    if (numeric && (option == "--mean" || option == "--std")) {
+      joined.back() += ',' + word;
+    } else {
+      joined.push_back(word);
+    }
+  }
+  return joined;
+}
+
+/// Throws for words that no option took. CLI11's own message lists them backwards.
+void refuse_extras(const CLI::App& app, const std::string& hint) {
+  const std::vector<std::string> extras = app.remaining(/*recurse=*/true);
+  if (extras.empty()) return;
+  const std::string& word = extras.front();
+  if (word.starts_with('-')) fail("there is no option '{}'; {}", word, hint);
+  if (app.get_subcommands().empty()) fail("there is no command '{}'; {}", word, hint);
+  fail("did not expect '{}'; {}", word, hint);
+}
+
+}  // namespace
+
+Arguments parse_arguments(const std::vector<std::string>& words) {
+  CLI::App app("Octavo makes neural networks INT8, checks them, and runs them.", "octavo");
+  app.set_help_flag("-h,--help", "Print this help");
+  app.set_version_flag("--version", fmt::format("octavo {}", version()), "Print the version");
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(kHelpIndent);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.get_formatter()->label("Positionals", "Arguments");
+  app.footer("'octavo COMMAND --help' lists a command's options, with an example.");
+
+  Arguments arguments;
+  CommandLine line(app, arguments);
+  for (const auto add : {add_quantize, add_run, add_eval, add_bench, add_inspect, add_convert}) {
+    add(line, arguments);
+  }
+
+  const auto hint = [&] {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    return fmt::format("see 'octavo {}--help'", chosen.empty() ? "" : chosen[0]->get_name() + ' ');
+  };
+  try {
+    const std::vector<std::string> joined = join_number_lists(words);
+    app.parse(std::vector<std::string>(joined.rbegin(), joined.rend()));
+  } catch (const CLI::CallForHelp&) {
+    return {.help = app.help()};
+  } catch (const CLI::CallForVersion& request) {
+    return {.help = fmt::format("{}\n", request.what())};
+  } catch (const CLI::ParseError& error) {
+    refuse_extras(app, hint());
+    fail("{}; {}", error.what(), hint());
+  }
+  if (arguments.command == Command::Help) {
+    fail("expected a command: quantize, run, eval, bench, inspect or convert; {}", hint());
+  }
+  return arguments;
+}
+
+}  // namespace octavo::cli

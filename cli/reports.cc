@@ -1,0 +1,164 @@
+#include "reports.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "terminal.h"
+
+namespace octavo::cli {
+namespace {
+
+/// Metadata can be a whole vocabulary; --json has it in full.
+constexpr size_t kLongestValue = 160;
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+
+std::string milliseconds(double ms) { return fmt::format("{:.{}f} ms", ms, ms < 1 ? 4 : 2); }
+
+std::string bytes(size_t count) {
+  const auto size = static_cast<double>(count);
+  return size < 1e6 ? fmt::format("{:.1f} kB", size / 1e3) : fmt::format("{:.1f} MB", size / 1e6);
+}
+
+std::string tensor_table(std::string_view title, const std::vector<TensorInfo>& infos) {
+  Table table("<<<");
+  for (const TensorInfo& info : infos) {
+    table.add({info.name, to_string(info.dtype), to_string(info.shape)});
+  }
+  return table.under(title);
+}
+
+std::string layer_table(const std::vector<Layer>& layers) {
+  Table table("<<<");
+  std::map<std::string, int> counts;
+  for (const Layer& layer : layers) {
+    table.add({layer.op, layer.precision, layer.name});
+    ++counts[layer.precision];
+  }
+  std::string summary;
+  for (const auto& [precision, count] : counts) {
+    summary += fmt::format("{}{} {}", summary.empty() ? "" : ", ", count, precision);
+  }
+  return table.under(fmt::format("Layers ({})", summary));
+}
+
+std::string measures(std::string_view title, const quantizer::Evaluation& evaluation) {
+  Table table("<><");
+  const auto add_accuracy = [&](const char* name, double quantizer::Accuracy::* share) {
+    if (!evaluation.accuracy) return;
+    const auto& reference = evaluation.reference_accuracy;
+    table.add({name, percent((*evaluation.accuracy).*share),
+               reference ? fmt::format("against {}", percent((*reference).*share)) : ""});
+  };
+  add_accuracy("top-1", &quantizer::Accuracy::top1);
+  add_accuracy("top-5", &quantizer::Accuracy::top5);
+  if (evaluation.agreement) {
+    table.add({"agreement", percent(*evaluation.agreement), "on the top class"});
+  }
+  for (const quantizer::OutputQuality& output : evaluation.outputs) {
+    const bool exact = output.sqnr >= quantizer::kExactSqnr;
+    table.add({"SQNR", exact ? "exact" : fmt::format("{:.1f} dB", output.sqnr),
+               output.output + (output.part.empty() ? "" : ", measured at " + output.part)});
+  }
+  return table.under(title);
+}
+
+std::string profile_tables(const std::vector<LayerTime>& layers) {
+  double total_ms = 0;
+  std::map<std::string, double> by_kernel;
+  for (const LayerTime& layer : layers) {
+    total_ms += layer.mean_ms;
+    by_kernel[layer.kernel] += layer.mean_ms;
+  }
+  const auto share = [&](double ms) { return percent(total_ms > 0 ? ms / total_ms : 0); };
+  Table each(">><<<");
+  for (const LayerTime& layer : layers) {
+    each.add({fmt::format("{:.3f} ms", layer.mean_ms), share(layer.mean_ms), layer.op, layer.kernel,
+              layer.name});
+  }
+  std::vector<std::pair<double, std::string>> slowest;
+  slowest.reserve(by_kernel.size());
+  for (const auto& [kernel, ms] : by_kernel) slowest.emplace_back(ms, kernel);
+  std::ranges::sort(slowest, std::greater());
+  Table totals(">><");
+  for (const auto& [ms, kernel] : slowest) {
+    totals.add({fmt::format("{:.3f} ms", ms), share(ms), kernel});
+  }
+  return each.under("Layers, in running order") + totals.under("Kernels");
+}
+
+}  // namespace
+
+std::string to_text(const Model& model) {
+  Table metadata("<<");
+  for (const auto& [key, value] : model.metadata()) {
+    metadata.add(
+        {key, value.size() > kLongestValue ? value.substr(0, kLongestValue) + "..." : value});
+  }
+  Table unsupported("<<<");
+  for (const UnsupportedNode& node : model.unsupported()) {
+    unsupported.add({node.op, node.name, node.reason});
+  }
+  return tensor_table("Inputs", model.inputs()) + tensor_table("Outputs", model.outputs()) +
+         metadata.under("Metadata") + layer_table(model.layers()) +
+         unsupported.under(
+             "Unsupported: the model cannot run unless --inputs or --outputs cuts "
+             "these off");
+}
+
+std::string to_text(const quantizer::Report& report) {
+  Table floats("<<");
+  for (const quantizer::FloatLayer& layer : report.float_layers) {
+    floats.add({layer.name, layer.reason});
+  }
+  const std::string checked_on =
+      counted(report.check.items, report.check_held_out ? "held-out sample" : "calibration sample");
+  return fmt::format("Quantized {} of {} with weights, from {} (method: {})\n",
+                     report.integer_layers,
+                     counted(report.integer_layers + std::ssize(report.float_layers), "layer"),
+                     counted(report.calibration_items, "sample"), to_string(report.method)) +
+         floats.under("Left in float") +
+         measures("Checked against the float model on " + checked_on, report.check);
+}
+
+std::string to_text(const quantizer::Evaluation& evaluation) {
+  return measures("Measured on " + counted(evaluation.items, "sample"), evaluation);
+}
+
+std::string to_text(const Benchmark& benchmark) {
+  Table table("<><");
+  table.add({"latency", milliseconds(benchmark.median_ms),
+             fmt::format("median; min {}, 90% {}, 99% {}", milliseconds(benchmark.min_ms),
+                         milliseconds(benchmark.p90_ms), milliseconds(benchmark.p99_ms))});
+  table.add({"throughput", fmt::format("{:.1f} /s", benchmark.items_per_second), "samples"});
+  table.add({"load", milliseconds(benchmark.load_ms),
+             fmt::format("then {} for the first call", milliseconds(benchmark.first_ms))});
+  table.add(
+      {"memory", bytes(benchmark.peak_memory_bytes),
+       fmt::format("process peak; a call's activations take {}", bytes(benchmark.arena_bytes))});
+  return profile_tables(benchmark.layers) +
+         tensor_table(
+             benchmark.sizes_assumed ? "Inputs (open sizes assumed; --shape sets them)" : "Inputs",
+             benchmark.inputs) +
+         table.under(fmt::format("Timed {} on {} ({})", counted(benchmark.runs, "call"),
+                                 counted(benchmark.threads, "thread"), benchmark.isa));
+}
+
+std::string to_text(const RunResult& result) {
+  return tensor_table("Outputs for " + counted(result.items, "sample"), result.outputs);
+}
+
+std::string wrote(const std::filesystem::path& path) {
+  return fmt::format("Wrote {} ({})\n", printable(path.string()),
+                     bytes(std::filesystem::file_size(path)));
+}
+
+}  // namespace octavo::cli

@@ -1,0 +1,20 @@
+// Results as text for people.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "octavo/octavo.h"
+
+namespace octavo::cli {
+
+std::string to_text(const Model& model);
+std::string to_text(const quantizer::Report& report);
+std::string to_text(const quantizer::Evaluation& evaluation);
+std::string to_text(const Benchmark& benchmark);
+std::string to_text(const RunResult& result);
+
+/// A line that names a file that has been written, and its size.
+std::string wrote(const std::filesystem::path& path);
+
+}  // namespace octavo::cli
