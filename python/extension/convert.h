@@ -1,0 +1,48 @@
+// Between Python's objects and Octavo's. All of it needs the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <string_view>
+
+#include "octavo/octavo.h"
+
+namespace octavo::python {
+
+namespace nb = nanobind;
+
+/// A NumPy array that shares the tensor's elements, and keeps them alive.
+nb::object to_array(const Tensor& tensor);
+
+/// Shares the object's memory if that is dense and aligned, and else copies it. The tensor may
+/// outlive the GIL.
+Tensor to_tensor(nb::handle object);
+
+/// An array, a list or tuple of them, or a mapping from names to them.
+data::Arrays to_arrays(nb::handle object);
+
+}  // namespace octavo::python
+
+/// Stands in for nanobind's own, which refuses text that is not UTF-8. Such bytes become lone
+/// surrogates, as in file names, so that any name in a model can be given back.
+template <>
+struct nanobind::detail::type_caster<std::string> {
+  NB_TYPE_CASTER(std::string, const_name("str"))
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    const object encoded =
+        steal(PyUnicode_AsEncodedString(source.ptr(), "utf-8", "surrogateescape"));
+    if (!encoded.is_valid()) {
+      PyErr_Clear();
+      return false;
+    }
+    value.assign(PyBytes_AsString(encoded.ptr()), PyBytes_Size(encoded.ptr()));
+    return true;
+  }
+
+  static handle from_cpp(std::string_view text, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
+    return PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape");
+  }
+};

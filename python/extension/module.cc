@@ -1,0 +1,203 @@
+// octavo._core: the C++ interface as it is. The package's Python files give it its public form.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include "cli/commands.h"
+#include "convert.h"
+#include "octavo/api/json.h"
+
+namespace octavo::python {
+namespace {
+
+using Path = std::filesystem::path;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  const auto raise = [](const char* class_name, const Error& error) {
+    const nb::object type = nb::module_::import_("octavo._errors").attr(class_name);
+    PyErr_SetObject(type.ptr(), nb::cast(std::string(error.what())).ptr());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const InputError& error) {
+    raise("InputError", error);
+  } catch (const UnsupportedError& error) {
+    raise("UnsupportedError", error);
+  } catch (const Error& error) {
+    raise("Error", error);
+  }
+}
+
+/// Lets Ctrl-C through, and calls `callback` unless it is None. The caller keeps `callback` alive.
+Progress progress_to(nb::handle callback) {
+  return [callback](std::string_view stage, int64_t done, int64_t total) {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!callback.is_none()) callback(std::string(stage), done, total);
+  };
+}
+
+/// `source` is a path, a dict of arrays, an array, or a function that gives each call's arrays and
+/// then None. The caller keeps it alive.
+Source to_source(nb::handle source) {
+  if (Path path; nb::try_cast(source, path)) return path;
+  if (PyCallable_Check(source.ptr()) == 0) return to_arrays(source);
+  return data::Generator([source]() -> std::optional<data::Arrays> {
+    const nb::gil_scoped_acquire gil;
+    const nb::object item = source();
+    if (item.is_none()) return std::nullopt;
+    return to_arrays(item);
+  });
+}
+
+/// A tuple of the given members for each item.
+template <auto... Members, class Item>
+nb::list rows(const std::vector<Item>& items) {
+  nb::list list;
+  for (const Item& item : items) list.append(nb::make_tuple(item.*Members...));
+  return list;
+}
+
+nb::list port_rows(const std::vector<TensorInfo>& infos) {
+  nb::list list;
+  for (const TensorInfo& info : infos) {
+    list.append(nb::make_tuple(info.name, to_string(info.dtype), info.shape));
+  }
+  return list;
+}
+
+nb::dict run(const Engine& engine, nb::handle inputs) {
+  const data::Arrays arrays = to_arrays(inputs);
+  std::map<std::string, Tensor> named;
+  for (size_t i = 0; i < arrays.names.size(); ++i) named[arrays.names[i]] = arrays.tensors[i];
+  std::vector<Tensor> outputs;
+  {
+    const nb::gil_scoped_release no_gil;
+    outputs =
+        named.size() == arrays.tensors.size() ? engine.run(named) : engine.run(arrays.tensors);
+  }
+  nb::dict result;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    result[nb::cast(engine.outputs()[i].name)] = to_array(outputs[i]);
+  }
+  return result;
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<Resources>(module, "Resources")
+      .def("__init__", [](Resources* self, int threads, const std::string& device) {
+        new (self) Resources{threads, parse_device(device)};
+      });
+  nb::class_<data::Options>(module, "DataOptions")
+      .def(nb::init<>())
+      .def_rw("samples", &data::Options::samples)
+      .def_rw("set", &data::Options::set)
+      .def_rw("preprocess", &data::Options::preprocess)
+      .def_rw("mean", &data::Options::mean)
+      .def_rw("std", &data::Options::std)
+      .def_rw("bgr", &data::Options::bgr)
+      .def_rw("fit", &data::Options::fit)
+      .def_rw("classes", &data::Options::classes)
+      .def_rw("label_offset", &data::Options::label_offset);
+  nb::class_<quantizer::Options>(module, "Recipe")
+      .def(
+          "__init__",
+          [](quantizer::Options* self, const std::string& target, const std::string& method,
+             const std::string& effort, std::optional<int64_t> samples, double min_sqnr,
+             const std::vector<std::string>& keep_float, bool strict) {
+            new (self) quantizer::Options{.target = target,
+                                          .method = quantizer::parse_method(method),
+                                          .effort = quantizer::parse_effort(effort),
+                                          .samples = samples,
+                                          .min_sqnr = min_sqnr,
+                                          .keep_float = keep_float,
+                                          .strict = strict};
+          },
+          nb::arg("target"), nb::arg("method"), nb::arg("effort"), nb::arg("samples").none(),
+          nb::arg("min_sqnr"), nb::arg("keep_float"), nb::arg("strict"));
+}
+
+void bind_model(nb::module_& module) {
+  nb::class_<Model>(module, "Model")
+      .def("inputs", [](const Model& model) { return port_rows(model.inputs()); })
+      .def("outputs", [](const Model& model) { return port_rows(model.outputs()); })
+      .def("layers",
+           [](const Model& model) {
+             return rows<&Layer::name, &Layer::op, &Layer::precision>(model.layers());
+           })
+      .def("unsupported",
+           [](const Model& model) {
+             return rows<&UnsupportedNode::name, &UnsupportedNode::op, &UnsupportedNode::reason>(
+                 model.unsupported());
+           })
+      .def("metadata", &Model::metadata)
+      .def("text", &Model::text)
+      .def("report_json",
+           [](const Model& model) { return model.report() ? to_json(*model.report()) : "null"; })
+      .def(
+          "save",
+          [](const Model& model, const Path& path, std::optional<int> opset) {
+            model.save(path, {opset});
+          },
+          nb::arg("path"), nb::arg("opset").none(), WithoutGil());
+  module.def(
+      "load",
+      [](const Path& path, const std::map<std::string, Shape>& shapes,
+         const std::vector<std::string>& inputs,
+         const std::vector<std::string>& outputs) { return load(path, {shapes, inputs, outputs}); },
+      WithoutGil());
+}
+
+void bind_engine(nb::module_& module) {
+  nb::class_<Engine>(module, "Engine")
+      .def(nb::init<const Model&, const Resources&>(), WithoutGil())
+      .def("inputs", [](const Engine& engine) { return port_rows(engine.inputs()); })
+      .def("outputs", [](const Engine& engine) { return port_rows(engine.outputs()); })
+      .def("threads", &Engine::threads)
+      .def("isa", &Engine::isa)
+      .def("run", &run, nb::arg("inputs").none());
+}
+
+void bind_jobs(nb::module_& module) {
+  module.def(
+      "quantize",
+      [](const Model& model, nb::handle source, const data::Options& data_options,
+         const quantizer::Options& recipe, nb::handle eval_source, const Resources& resources,
+         nb::handle progress) {
+        const Data data{to_source(source), data_options};
+        QuantizeOptions options{recipe, std::nullopt, resources, progress_to(progress)};
+        if (!eval_source.is_none()) options.eval_data = to_source(eval_source);
+        const nb::gil_scoped_release no_gil;
+        return quantize(model, data, options);
+      },
+      nb::arg("model"), nb::arg("source"), nb::arg("data_options"), nb::arg("recipe"),
+      nb::arg("eval_source").none(), nb::arg("resources"), nb::arg("progress").none());
+  module.def(
+      "evaluate_json",
+      [](const Model& model, nb::handle source, const data::Options& data_options,
+         const std::optional<Model>& against, const Resources& resources, nb::handle progress) {
+        const Data data{to_source(source), data_options};
+        const nb::gil_scoped_release no_gil;
+        return to_json(evaluate(model, data, {against, resources, progress_to(progress)}));
+      },
+      nb::arg("model"), nb::arg("source"), nb::arg("data_options"), nb::arg("against").none(),
+      nb::arg("resources"), nb::arg("progress").none());
+}
+
+}  // namespace
+}  // namespace octavo::python
+
+NB_MODULE(_core, module) {
+  namespace python = octavo::python;
+  // Models and engines that are still alive when the interpreter exits are not leaks.
+  nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator(python::translate_error);
+  module.attr("version") = std::string(octavo::version());
+  module.def("run_command", &octavo::cli::run);
+  python::bind_options(module);
+  python::bind_model(module);
+  python::bind_engine(module);
+  python::bind_jobs(module);
+}

@@ -1,0 +1,20 @@
+"""For the extension, which imports this when it cannot use an object's memory as it is."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from octavo._errors import InputError
+
+
+def dense_copy(value: object) -> NDArray[Any]:
+    """The same values, row-major, aligned and in this machine's byte order."""
+    if getattr(value, "requires_grad", False):
+        value = value.detach()  # type: ignore[attr-defined]
+    try:
+        exports_only = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.from_dlpack(value) if exports_only else np.asarray(value)  # type: ignore[arg-type]
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"cannot read a {type(value).__name__} as an array: {error}") from error
+    return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")

@@ -1,0 +1,96 @@
+"""Puts users' data and its options into the forms that the extension takes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from octavo import _core
+from octavo._errors import InputError
+from octavo._model import StrPath
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from octavo._engine import Inputs
+
+    Data = (
+        StrPath
+        | ArrayLike
+        | Mapping[str, ArrayLike]
+        | Iterable[Inputs]
+        | Callable[[], Iterable[Inputs]]
+    )
+
+
+class DataOptions(TypedDict, total=False):
+    """How samples become a model's inputs. Each is named as its flag is."""
+
+    set: Mapping[str, float] | None
+    preprocess: StrPath | None
+    mean: float | Sequence[float] | None
+    std: float | Sequence[float] | None
+    bgr: bool | None
+    fit: str | None
+    classes: StrPath | None
+    label_offset: int | None
+
+
+def _numbers(values: Real | Iterable[float]) -> list[float]:
+    return [float(values)] if isinstance(values, Real) else [float(value) for value in values]
+
+
+_CONVERTERS: dict[str, Callable[[Any], object]] = {
+    "set": lambda values: {name: str(value).lower() for name, value in values.items()},
+    "preprocess": os.fspath,
+    "mean": _numbers,
+    "std": _numbers,
+}
+
+
+def native_options(options: DataOptions) -> _core.DataOptions:
+    native = _core.DataOptions()
+    for name, value in options.items():
+        if name not in DataOptions.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if value is None:
+            continue
+        try:
+            setattr(native, name, _CONVERTERS[name](value) if name in _CONVERTERS else value)
+        except (AttributeError, TypeError, ValueError):
+            raise InputError(f"cannot use {value!r} for the option {name}") from None
+    return native
+
+
+def _is_whole(data: object) -> bool:
+    """Whether `data` holds all the samples at once, as a path or as arrays."""
+    return isinstance(data, str | bytes | os.PathLike | Mapping) or any(
+        hasattr(data, protocol) for protocol in ("__array__", "__dlpack__")
+    )
+
+
+def _calls(data: object) -> Iterator[object]:
+    if callable(data) and not isinstance(data, Iterable):
+        data = data()
+    if not isinstance(data, Iterable) and not hasattr(data, "__getitem__"):
+        raise InputError(
+            "expected data as a path, an array, a dict of arrays, an iterable or a function that "
+            f"returns one; found {type(data).__name__}"
+        )
+    for index, call in enumerate(data):  # type: ignore[arg-type]
+        if call is None:
+            raise InputError(f"sample {index} is None; expected an array, a list or a dict")
+        yield call
+
+
+def native_source(data: Data) -> object:
+    """`data` itself, or a function that gives the next call's inputs, and None at the end.
+
+    No code of the user's runs before that function is first called.
+    """
+    if _is_whole(data):
+        return data
+    calls = _calls(data)
+    return lambda: next(calls, None)

@@ -1,0 +1,96 @@
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from octavo import _core
+from octavo._data import DataOptions, native_options, native_source
+from octavo._model import Model, StrPath, as_list, native_model
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from octavo._data import Data
+
+Progress = Callable[[str, int, int], object]
+
+
+def quantize(
+    model: Model | StrPath,
+    data: Data,
+    *,
+    samples: int | None = None,
+    target: str = "onnx",
+    method: str = "auto",
+    effort: str = "full",
+    keep_float: str | Iterable[str] = (),
+    strict: bool = False,
+    min_sqnr: float = 15,
+    eval_data: Data | None = None,
+    threads: int | None = None,
+    device: str = "cpu",
+    progress: Progress | None = None,
+    **data_options: Unpack[DataOptions],
+) -> Model:
+    """The INT8 form of a float model, checked against it. `Model.report` has the figures.
+
+    Args:
+        data: A path, as for the command's --data. Or an array, or a dict of them by input name,
+            with the samples along the first axis. Or an iterable, or a function that returns one,
+            of what `Engine.run` takes.
+        samples: How many to calibrate on, spread over the data. Default: up to 256.
+        target: Whose rules the scales follow.
+        method: How ranges are chosen: "auto", "minmax", "percentile" or "mse".
+        effort: "fast" for ranges only, or "full" for all accuracy recovery.
+        keep_float: Shell patterns for the names of layers to leave in float.
+        strict: Fail rather than leave a layer in float.
+        min_sqnr: The floor, in dB, for every output against the float model. 0 turns it off.
+        eval_data: What to check on. Default: samples held out of `data`.
+        progress: Called with a stage's name, how much of it is done, and its total or 0.
+        data_options: set, preprocess, mean, std, bgr, fit, classes and label_offset.
+    """
+    recipe = _core.Recipe(target, method, effort, samples, min_sqnr, as_list(keep_float), strict)
+    return Model(
+        _core.quantize(
+            native_model(model),
+            native_source(data),
+            native_options(data_options),
+            recipe,
+            None if eval_data is None else native_source(eval_data),
+            _core.Resources(threads or 0, device),
+            progress,
+        )
+    )
+
+
+def evaluate(
+    model: Model | StrPath,
+    data: Data,
+    *,
+    against: Model | StrPath | None = None,
+    samples: int | None = None,
+    threads: int | None = None,
+    device: str = "cpu",
+    progress: Progress | None = None,
+    **data_options: Unpack[DataOptions],
+) -> dict[str, Any]:
+    """Measures a model, and returns what `octavo eval --json` prints.
+
+    Labels, which in a dict go under "labels", give "top1" and "top5". A model to compare `against`
+    gives "agreement" and "sqnr_db". The other arguments are those of `quantize`, but that all the
+    samples are used by default.
+    """
+    options = native_options(data_options)
+    options.samples = samples
+    result: dict[str, Any] = json.loads(
+        _core.evaluate_json(
+            native_model(model),
+            native_source(data),
+            options,
+            None if against is None else native_model(against),
+            _core.Resources(threads or 0, device),
+            progress,
+        )
+    )
+    return result
