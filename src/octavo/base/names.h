@@ -1,0 +1,12 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace octavo {
+
+/// For a message about a name that was not found: the few `names` most like it, as "'a', 'b'".
+std::string nearest_names(std::string_view wanted, std::span<const std::string> names);
+
+}  // namespace octavo
