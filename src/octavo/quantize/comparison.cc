@@ -1,0 +1,194 @@
+#include "octavo/quantize/comparison.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "octavo/backends/cpu/compile.h"
+#include "octavo/base/error.h"
+#include "octavo/quantize/scores.h"
+
+namespace octavo::quantizer {
+namespace {
+
+/// For each of `ports`, the index of its match among `others`: by name if all have one, else by
+/// position.
+std::vector<size_t> match_ports(std::span<const TensorInfo> ports,
+                                std::span<const TensorInfo> others, std::string_view kind) {
+  std::vector<size_t> matches;
+  for (const TensorInfo& port : ports) {
+    const auto found = std::ranges::find(others, port.name, &TensorInfo::name);
+    if (found != others.end()) matches.push_back(found - others.begin());
+  }
+  if (matches.size() == ports.size()) return matches;
+  if (ports.size() != others.size()) {
+    fail(
+        "the two models' {0} differ in name and in number ({1} and {2}); compare a model with the "
+        "one that it was made from",
+        kind, ports.size(), others.size());
+  }
+  matches.resize(ports.size());
+  std::iota(matches.begin(), matches.end(), 0);
+  return matches;
+}
+
+bool may_be_equal(const Shape& a, const Shape& b) {
+  return std::ranges::equal(
+      a, b, [](int64_t x, int64_t y) { return x == y || x == kOpen || y == kOpen; });
+}
+
+/// An output of the model's plan, and the output of the reference's that it should equal.
+struct Pair {
+  OutputQuality quality;
+  size_t actual = 0;
+  size_t expected = 0;
+};
+
+std::vector<Pair> pair_taps(const Subject& model, const Subject& reference) {
+  const std::vector<TensorInfo>& ours = model.plan.outputs();
+  const std::vector<TensorInfo>& theirs = reference.plan.outputs();
+  const std::vector<size_t> matches =
+      match_ports(std::span(ours).first(model.taps.outputs.size()),
+                  std::span(theirs).first(reference.taps.outputs.size()), "outputs");
+  const auto fit = [&](const Tap& actual, const Tap& expected) {
+    return may_be_equal(ours[actual.index].shape, theirs[expected.index].shape) &&
+           actual.part.empty() == expected.part.empty();
+  };
+  std::vector<Pair> pairs;
+  for (size_t output = 0; output < matches.size(); ++output) {
+    const size_t match = matches[output];
+    if (!fit({output}, {match})) {
+      fail(
+          "output '{}' is {}, but the other model's '{}' is {}; compare a model with the one that "
+          "it was made from",
+          ours[output].name, to_string(ours[output].shape), theirs[match].name,
+          to_string(theirs[match].shape));
+    }
+    const std::vector<Tap>& actual = model.taps.outputs[output];
+    const std::vector<Tap>& expected = reference.taps.outputs[match];
+    if (!std::ranges::equal(actual, expected, fit)) {
+      pairs.push_back({{ours[output].name}, output, match});
+      continue;
+    }
+    for (size_t i = 0; i < actual.size(); ++i) {
+      pairs.push_back({{ours[output].name, expected[i].part}, actual[i].index, expected[i].index});
+    }
+  }
+  return pairs;
+}
+
+/// The sums for one sample, or for all.
+struct Tally {
+  int64_t items = 0;
+  std::vector<Energy> energies;
+  Share agreement;
+  Hits hits;
+  Hits reference_hits;
+
+  void add(const Tally& other) {
+    items += other.items;
+    energies.resize(other.energies.size());
+    for (size_t i = 0; i < energies.size(); ++i) energies[i] += other.energies[i];
+    agreement += other.agreement;
+    hits += other.hits;
+    reference_hits += other.reference_hits;
+  }
+};
+
+Energy energy_of(const Pair& pair, const Tensor& actual, const Tensor& expected) {
+  const Energy energy = Energy::of(actual, expected);
+  if (std::isnan(energy.signal)) {
+    fail(
+        "the model that is compared with gives NaN in output '{}'; check the sample and its "
+        "preprocessing",
+        pair.quality.output);
+  }
+  return energy;
+}
+
+std::optional<ClassScores> scores_of(const Subject* subject, const std::vector<Tensor>& outputs,
+                                     int64_t items) {
+  if (subject == nullptr || !subject->taps.class_scores) return std::nullopt;
+  return ClassScores(outputs[*subject->taps.class_scores], items);
+}
+
+}  // namespace
+
+Subject make_subject(Graph graph) {
+  Taps taps = add_taps(graph);
+  return {std::move(taps), cpu::compile(graph)};
+}
+
+Evaluation Comparison::measure(const Subject& model, const Job& job, std::string_view stage) {
+  std::vector<const Plan*> plans = {&model.plan};
+  std::vector<size_t> reference_inputs;
+  std::vector<Pair> pairs;
+  if (reference_ != nullptr) {
+    plans.push_back(&reference_->plan);
+    reference_inputs = match_ports(reference_->plan.inputs(), model.plan.inputs(), "inputs");
+    pairs = pair_taps(model, *reference_);
+  }
+  const auto run_reference = [&](const Visit& visit) -> std::vector<Tensor> {
+    if (reference_ == nullptr) return {};
+    if (visit.index < std::ssize(kept_)) return kept_[visit.index];
+    std::vector<Tensor> inputs;
+    inputs.reserve(reference_inputs.size());
+    for (const size_t input : reference_inputs) inputs.push_back(visit.sample.inputs[input]);
+    return visit.contexts[1]->run(inputs);
+  };
+
+  Tally total;
+  run_samples(plans, samples_, job, stage, [&](const Visit& visit) -> Commit {
+    const data::Sample& sample = visit.sample;
+    const std::vector<Tensor> actual = visit.contexts[0]->run(sample.inputs);
+    std::vector<Tensor> expected = run_reference(visit);
+    Tally tally{sample.items};
+    for (const Pair& pair : pairs) {
+      tally.energies.push_back(energy_of(pair, actual[pair.actual], expected[pair.expected]));
+    }
+    const auto scores = scores_of(&model, actual, sample.items);
+    const auto reference_scores = scores_of(reference_, expected, sample.items);
+    if (scores && reference_scores) tally.agreement = scores->agreement(*reference_scores);
+    if (use_ == Use::Evaluation) {
+      if (scores) tally.hits = scores->hits(sample.labels);
+      if (reference_scores) tally.reference_hits = reference_scores->hits(sample.labels);
+    }
+    if (!has_room_for(expected)) expected.clear();
+    return [&, tally, expected, index = visit.index] {
+      total.add(tally);
+      keep(index, expected);
+    };
+  });
+
+  Evaluation evaluation{.items = total.items,
+                        .agreement = total.agreement.value(),
+                        .accuracy = total.hits.accuracy(),
+                        .reference_accuracy = total.reference_hits.accuracy()};
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    evaluation.outputs.emplace_back(pairs[i].quality).sqnr = total.energies[i].sqnr();
+  }
+  return evaluation;
+}
+
+bool Comparison::has_room_for(const std::vector<Tensor>& outputs) const {
+  constexpr size_t kMostBytes = size_t{64} << 20;
+  constexpr size_t kMostSamples = 64;
+  size_t bytes = 0;
+  for (const Tensor& output : outputs) bytes += output.byte_size();
+  return use_ == Use::Trials && kept_.size() < kMostSamples &&
+         (kept_.size() + 1) * bytes <= kMostBytes;
+}
+
+void Comparison::keep(int64_t index, const std::vector<Tensor>& outputs) {
+  if (index == std::ssize(kept_) && !outputs.empty() && has_room_for(outputs)) {
+    kept_.push_back(outputs);
+  }
+}
+
+double total_noise(const Evaluation& evaluation) {
+  double noise = 0;
+  for (const OutputQuality& output : evaluation.outputs) noise += std::pow(10, -output.sqnr / 10);
+  return noise;
+}
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,50 @@
+// The streaming comparison behind `evaluate`, the check, and every choice that is made by
+// measuring.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "octavo/quantize/evaluate.h"
+#include "octavo/quantize/runner.h"
+#include "octavo/quantize/taps.h"
+
+namespace octavo::quantizer {
+
+/// A model that is ready to be measured.
+struct Subject {
+  Taps taps;
+  Plan plan;
+};
+
+/// Compiles the graph with its taps.
+Subject make_subject(Graph graph);
+
+/// Measures any number of models on one set of samples.
+class Comparison {
+ public:
+  enum class Use : uint8_t {
+    Evaluation,  ///< Once, with the samples' labels.
+    Trials,      ///< Many times, so the reference's outputs are kept, up to a fixed size.
+  };
+
+  /// `reference` may be null. It and `samples` must outlive this.
+  Comparison(const Subject* reference, const data::Samples& samples, Use use)
+      : reference_(reference), samples_(samples), use_(use) {}
+
+  Evaluation measure(const Subject& model, const Job& job, std::string_view stage);
+
+ private:
+  bool has_room_for(const std::vector<Tensor>& outputs) const;
+  void keep(int64_t index, const std::vector<Tensor>& outputs);
+
+  const Subject* reference_;
+  const data::Samples& samples_;
+  Use use_;
+  std::vector<std::vector<Tensor>> kept_;  // For the first few samples.
+};
+
+/// Noise over signal, summed over the outputs: one number by which to rank models.
+double total_noise(const Evaluation& evaluation);
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,37 @@
+#include "octavo/quantize/evaluate.h"
+
+#include <algorithm>
+
+#include "octavo/base/error.h"
+#include "octavo/quantize/comparison.h"
+
+namespace octavo::quantizer {
+
+double Evaluation::worst_sqnr() const {
+  double worst = kExactSqnr;
+  for (const OutputQuality& output : outputs) worst = std::min(worst, output.sqnr);
+  return worst;
+}
+
+Evaluation evaluate(const Graph& model, const Graph* reference, const data::Samples& samples,
+                    std::optional<int64_t> limit, ThreadPool& pool, const Progress& progress) {
+  if (limit && *limit < 1) fail("samples must be at least 1; found {}", *limit);
+  const auto chosen =
+      data::subset(samples, data::spread(samples.size(), limit.value_or(samples.size())));
+  const Subject subject = make_subject(model);
+  std::optional<Subject> other;
+  if (reference != nullptr) {
+    other = make_subject(*reference);
+  } else if (!subject.taps.class_scores) {
+    fail(
+        "there is nothing to measure: no output of the model is a row of class scores. Give a "
+        "model to compare against");
+  } else if (chosen->at(0).labels.empty()) {
+    fail("there is nothing to measure without labels or a model to compare against: {}",
+         samples.description().why_unlabelled);
+  }
+  return Comparison(other ? &*other : nullptr, *chosen, Comparison::Use::Evaluation)
+      .measure(subject, {pool, progress}, "evaluating");
+}
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "octavo/quantize/scan.h"
+
+namespace octavo::quantizer {
+
+/// The distribution of a tensor's values, in constant memory.
+///
+/// Equal bins cover minus to plus a power of two. When that has to grow, neighbouring bins join
+/// exactly, so the counts depend on neither the order of the values nor how they were split up.
+class Histogram {
+ public:
+  static constexpr int kBins = 8192;
+
+  /// Counts the values, unless one is NaN or infinite: then it gives false.
+  [[nodiscard]] bool add(std::span<const float> values, cpu::Isa isa = cpu::default_isa());
+  void merge(const Histogram& other);
+
+  /// The smallest range that holds 0 and every value.
+  Range range() const { return range_; }
+  uint64_t count() const { return count_; }
+  /// From the most negative values to the most positive. Exact zeros are in none of them.
+  std::span<const uint64_t> bins() const { return bins_; }
+  /// Where a bin begins. `edge(kBins / 2)` is 0.
+  double edge(int bin) const;
+
+  bool operator==(const Histogram&) const = default;
+
+ private:
+  /// Small enough for any activation, and large enough that bins per unit fit a float.
+  static constexpr int kLeastExponent = -100;
+
+  void extend(Range range);
+  void add_bins(std::span<const uint64_t> bins, int exponent);
+
+  Range range_;
+  uint64_t count_ = 0;
+  int exponent_ = kLeastExponent;  // Every magnitude is below 2 to this power.
+  std::vector<uint64_t> bins_ = std::vector<uint64_t>(kBins);
+};
+
+}  // namespace octavo::quantizer

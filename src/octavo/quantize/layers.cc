@@ -1,0 +1,59 @@
+#include "octavo/quantize/layers.h"
+
+#include <fnmatch.h>
+
+#include "octavo/base/error.h"
+#include "octavo/base/names.h"
+
+namespace octavo::quantizer {
+
+bool is_layer(const Graph& graph, const Node& node) {
+  if (node.is<op::Conv, op::ConvTranspose>()) return true;
+  return node.is<op::MatMul>() &&
+         (graph.constant(node.inputs[0]) != nullptr || graph.constant(node.inputs[1]) != nullptr);
+}
+
+std::string why_float(const Graph& graph, const Node& layer) {
+  if (const DType dtype = graph.fact(layer.output()).dtype; dtype != DType::Float32) {
+    return fmt::format("it computes in {}", to_string(dtype));
+  }
+  if (graph.constant(layer.inputs[0]) != nullptr) return "its first operand is the constant one";
+  const Tensor* weights = graph.constant(layer.inputs[1]);
+  if (weights == nullptr) return "its weights are not constant";
+  if (weights->size() == 0) return "its weights are empty";
+  if (layer.is<op::MatMul>() && weights->rank() > 2) return "its weights are a batch of matrices";
+  if (layer.inputs.size() > 2 && graph.constant(layer.inputs[2]) == nullptr) {
+    return "its bias is not constant";
+  }
+  return "";
+}
+
+bool is_embedding(const Graph& graph, const Node& node) {
+  constexpr int64_t kLeastElements = 1 << 18;
+  constexpr int64_t kLeastRowLength = 16;  // Each row also stores a float.
+  const auto* gather = node.as<op::Gather>();
+  if (gather == nullptr || gather->axis != 0) return false;
+  const Tensor* table = graph.constant(node.inputs[0]);
+  return table != nullptr && table->dtype() == DType::Float32 && table->rank() == 2 &&
+         table->size() >= kLeastElements && table->shape()[1] >= kLeastRowLength;
+}
+
+int input_channel_axis(const Graph& graph, const Node& layer) {
+  return layout_of(layer.op) == Layout::ChannelsFirst ? 1 : graph.fact(layer.inputs[0]).rank() - 1;
+}
+
+NodeSet nodes_matching(const Graph& graph, const std::string& pattern) {
+  NodeSet matches;
+  std::vector<std::string> names;
+  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+    const std::string& name = names.emplace_back(graph.nodes()[id].name);
+    if (name == pattern || ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0) matches.insert(id);
+  }
+  if (matches.empty()) {
+    fail("keep_float '{}' matches no layer; the nearest names are {}. `octavo inspect` lists them",
+         pattern, nearest_names(pattern, names));
+  }
+  return matches;
+}
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,214 @@
+#include "octavo/quantize/placement.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace octavo::quantizer {
+namespace {
+
+bool is_unary(const Node& node, UnaryKind kind) {
+  const auto* unary = node.as<op::Unary>();
+  return unary != nullptr && unary->kind == kind;
+}
+
+bool pads_with_other_than_zero(const Graph& graph, const Node& node) {
+  const auto* pad = node.as<op::Pad>();
+  if (pad == nullptr || pad->mode != op::Pad::Mode::Constant) return false;
+  const Tensor* value = graph.constant(node.inputs[2]);
+  return value == nullptr || value->values<float>()[0] != 0;
+}
+
+/// The target's role for the op, adjusted for what this node's operands make of it.
+Role role_of(const Graph& graph, const Target& target, const Node& node) {
+  const auto rule = target.roles.find(op_name(node.op));
+  if (rule == target.roles.end() || graph.fact(node.output()).dtype != DType::Float32 ||
+      pads_with_other_than_zero(graph, node)) {
+    return Role::Float;
+  }
+  if (const auto* resize = node.as<op::Resize>()) {
+    return resize->interpolation == op::Interpolation::Nearest ? rule->second : Role::Computes;
+  }
+  if (node.is<op::Binary>()) {
+    const bool one_tensor =
+        graph.constant(node.inputs[0]) != nullptr || graph.constant(node.inputs[1]) != nullptr;
+    return one_tensor ? Role::Activation : Role::Computes;
+  }
+  return rule->second;
+}
+
+class Placer {
+ public:
+  Placer(const Graph& graph, const Target& target, const NodeSet& in_float)
+      : graph_(graph),
+        in_float_(in_float),
+        uses_(graph.use_counts()),
+        nodes_(graph.nodes().size()),
+        values_(graph.values().size()) {
+    for (NodeId id = 0; id < std::ssize(nodes_); ++id) {
+      if (in_float.contains(id)) continue;
+      const Node& node = graph.nodes()[id];
+      nodes_[id].role = role_of(graph, target, node);
+      if (is_layer(graph, node) && why_float(graph, node).empty()) {
+        nodes_[id].integer_layer = true;
+        values_[node.inputs[0]].cheap = true;
+      }
+    }
+  }
+
+  Placement place() {
+    for (NodeId id = 0; id < std::ssize(nodes_); ++id) look_forward(id);
+    for (auto id = static_cast<NodeId>(nodes_.size()); id-- > 0;) look_backward(id);
+    Placement placement;
+    placement.origin.resize(values_.size());
+    std::iota(placement.origin.begin(), placement.origin.end(), 0);
+    for (NodeId id = 0; id < std::ssize(nodes_); ++id) decide(id, placement);
+    return placement;
+  }
+
+ private:
+  struct NodeState {
+    Role role = Role::Float;
+    bool integer_layer = false;
+    bool integer = false;  // An op without weights that works on quantized operands.
+  };
+  struct ValueState {
+    bool cheap = false;       // Quantizing it adds next to no error that is not there anyway.
+    bool from_layer = false;  // It comes from an integer convolution through integer ops.
+    bool wanted = false;      // An integer layer or op reads it.
+    bool to_layer = false;    // An integer layer's input is computed from it, not through Softmax.
+  };
+
+  /// Whether a node's input holds the elements that it works on, and not sizes or parameters.
+  bool is_operand(NodeId id, size_t index) const {
+    const Node& node = graph_.nodes()[id];
+    if (node.is<op::Binary>()) return graph_.constant(node.inputs[index]) == nullptr;
+    return index == 0 || node.is<op::Concat>();
+  }
+
+  std::vector<ValueId> operands(NodeId id) const {
+    const std::vector<ValueId>& inputs = graph_.nodes()[id].inputs;
+    std::vector<ValueId> result;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (is_operand(id, i)) result.push_back(inputs[i]);
+    }
+    return result;
+  }
+
+  /// Whether runtimes compute an activation in one step with the node before it.
+  bool joins_producer(NodeId id) const {
+    if (nodes_[id].role != Role::Activation || !nodes_[id].integer) return false;
+    const ValueId operand = operands(id).front();
+    if (uses_[operand] != 1) return false;
+    const NodeId producer = graph_.value(operand).producer;
+    if (nodes_[producer].role == Role::Activation) return true;
+    return is_unary(graph_.nodes()[id], UnaryKind::Clip) &&
+           (nodes_[producer].integer_layer || graph_.nodes()[producer].is<op::Binary>());
+  }
+
+  /// Finds the ops that could work on integers, given what comes before them.
+  void look_forward(NodeId id) {
+    const Node& node = graph_.nodes()[id];
+    NodeState& state = nodes_[id];
+    if (!state.integer_layer && state.role == Role::Float) return;
+    const std::vector<ValueId> inputs = operands(id);
+    const bool all_cheap = std::ranges::all_of(inputs, [&](ValueId v) { return values_[v].cheap; });
+    state.integer = !state.integer_layer && all_cheap &&
+                    std::ranges::any_of(inputs, [&](ValueId v) { return values_[v].from_layer; });
+
+    ValueState& output = values_[node.output()];
+    output.from_layer = state.integer || (state.integer_layer && !node.is<op::MatMul>());
+    const bool gate = is_unary(node, UnaryKind::Sigmoid) || is_unary(node, UnaryKind::HardSigmoid);
+    output.cheap |= output.from_layer || gate || (state.role == Role::Moves && all_cheap);
+  }
+
+  /// Keeps those whose results something after them wants as integers.
+  void look_backward(NodeId id) {
+    const Node& node = graph_.nodes()[id];
+    NodeState& state = nodes_[id];
+    if (state.integer && !values_[node.output()].wanted && !finishes_layer(id)) {
+      state.integer = false;
+      values_[node.output()].from_layer = false;
+    }
+    const bool to_layer = state.integer_layer || passes_to_layer(id);
+    for (const ValueId input : node.inputs) values_[input].to_layer |= to_layer;
+    if (!state.integer_layer && !state.integer) return;
+    for (const ValueId operand : operands(id)) values_[operand].wanted = true;
+  }
+
+  bool finishes_layer(NodeId id) const {
+    return joins_producer(id) && is_layer(graph_, *graph_.producer(operands(id).front()));
+  }
+
+  bool passes_to_layer(NodeId id) const {
+    const Node& node = graph_.nodes()[id];
+    if (in_float_.contains(id) || is_layer(graph_, node) || node.is<op::Softmax>()) return false;
+    return std::ranges::any_of(node.outputs, [&](ValueId output) {
+      return values_[output].to_layer && graph_.fact(output).dtype == DType::Float32;
+    });
+  }
+
+  void decide(NodeId id, Placement& placement) const {
+    const Node& node = graph_.nodes()[id];
+    const NodeState& state = nodes_[id];
+    const bool between_layers = passes_to_layer(id);
+    if (state.integer_layer || (between_layers && is_embedding(graph_, node))) {
+      placement.weighted.insert(id);
+    }
+    if (state.integer && state.role == Role::Moves) {
+      placement.origin[node.output()] = placement.origin[node.inputs[0]];
+    }
+    std::vector<bool>& reads = placement.reads_quantized.emplace_back(node.inputs.size());
+    if (joins_producer(id)) return;
+    for (size_t i = 0; i < reads.size(); ++i) {
+      // A convolution is fused only if it gives integers, even where a float op comes next.
+      reads[i] = state.integer_layer || state.integer
+                     ? is_operand(id, i)
+                     : between_layers && values_[node.inputs[i]].from_layer;
+    }
+  }
+
+  const Graph& graph_;
+  const NodeSet& in_float_;
+  std::vector<int> uses_;
+  std::vector<NodeState> nodes_;
+  std::vector<ValueState> values_;
+};
+
+}  // namespace
+
+std::vector<bool> Placement::quantized(const Graph& graph) const {
+  std::vector<bool> result(graph.values().size());
+  for (size_t id = 0; id < reads_quantized.size(); ++id) {
+    for (size_t i = 0; i < reads_quantized[id].size(); ++i) {
+      if (reads_quantized[id][i]) result[graph.nodes()[id].inputs[i]] = true;
+    }
+  }
+  return result;
+}
+
+Placement place(const Graph& graph, const Target& target, const NodeSet& in_float) {
+  return Placer(graph, target, in_float).place();
+}
+
+Placement isolate(const Graph& graph, const Placement& placement, const NodeSet& nodes) {
+  Placement part = placement;
+  part.weighted = nodes;
+  std::vector<bool> blamed(graph.values().size());
+  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+    const Node& node = graph.nodes()[id];
+    if (nodes.contains(id)) {
+      blamed[node.output()] = true;
+      continue;
+    }
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const bool from_them = blamed[node.inputs[i]] && !is_layer(graph, node);
+      if (from_them && is_unary(node, UnaryKind::Clip) && !part.reads_quantized[id][i]) {
+        blamed[node.output()] = true;
+      }
+      if (!from_them) part.reads_quantized[id][i] = false;
+    }
+  }
+  return part;
+}
+
+}  // namespace octavo::quantizer

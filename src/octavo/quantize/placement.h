@@ -1,0 +1,38 @@
+// Deciding what is quantized. It depends on the graph's structure alone, not on data.
+//
+//     x -Q- Conv - Relu -Q- Conv -Q- Add - Relu -Q- MaxPool -Q- MatMul - Softmax
+//                        \___________/
+//
+// Integer layers read quantized inputs, and the ops between them stay in integers where the target
+// allows. A MatMul's result, and whatever leads to no further layer, stays in float.
+#pragma once
+
+#include <vector>
+
+#include "octavo/quantize/layers.h"
+#include "octavo/quantize/target.h"
+
+namespace octavo::quantizer {
+
+struct Placement {
+  /// The layers and embeddings whose weights are integers.
+  NodeSet weighted;
+  /// For each input of each node: whether it reads the value quantized, rather than as computed.
+  std::vector<std::vector<bool>> reads_quantized;
+  /// For each value: the one whose scale and zero point it has, which is itself unless it only
+  /// holds that one's elements.
+  std::vector<ValueId> origin;
+
+  /// For each value: whether any node reads it quantized.
+  std::vector<bool> quantized(const Graph& graph) const;
+};
+
+/// `in_float` nodes keep their float weights and read their inputs as computed. Adding to them
+/// never quantizes a value that was not quantized before.
+Placement place(const Graph& graph, const Target& target, const NodeSet& in_float);
+
+/// Only the part of `placement` that `nodes` are to blame for: their weights, their inputs, and
+/// their results unless another layer reads those.
+Placement isolate(const Graph& graph, const Placement& placement, const NodeSet& nodes);
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,264 @@
+#include "octavo/quantize/quantize.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "octavo/backends/cpu/compile.h"
+#include "octavo/base/error.h"
+#include "octavo/ir/verify.h"
+#include "octavo/quantize/comparison.h"
+#include "octavo/quantize/fallback.h"
+#include "octavo/quantize/rewrite.h"
+#include "octavo/quantize/split.h"
+
+namespace octavo::quantizer {
+namespace {
+
+/// Why each layer that is not in the placement stays in float. `reasons` has some of them.
+std::vector<FloatLayer> list_float_layers(const Graph& graph,
+                                          const std::map<NodeId, std::string>& reasons) {
+  std::vector<FloatLayer> layers;
+  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+    const Node& node = graph.nodes()[id];
+    std::string reason = is_layer(graph, node) ? why_float(graph, node) : "";
+    if (reasons.contains(id) && (is_layer(graph, node) || is_embedding(graph, node))) {
+      reason = reasons.at(id);
+    }
+    if (!reason.empty()) layers.push_back({node.name, reason});
+  }
+  return layers;
+}
+
+std::string describe(const std::vector<FloatLayer>& layers) {
+  std::string text;
+  for (const FloatLayer& layer : layers)
+    text += fmt::format("\n  '{}': {}", layer.name, layer.reason);
+  return text;
+}
+
+std::string describe_shortfall(const Evaluation& check, double floor) {
+  const OutputQuality& worst = *std::ranges::min_element(check.outputs, {}, &OutputQuality::sqnr);
+  return fmt::format(
+      "output '{}'{} has an SQNR of {:.1f} dB against the float model, below the "
+      "floor of {} dB",
+      worst.output, worst.part.empty() ? "" : fmt::format(" (at '{}')", worst.part), worst.sqnr,
+      floor);
+}
+
+/// The nodes that are to stay in float, each with the reason.
+class FloatNodes {
+ public:
+  void add(const NodeSet& nodes, const std::string& reason) {
+    for (const NodeId id : nodes) reasons_.try_emplace(id, reason);
+  }
+  NodeSet with(NodeSet more = {}) const {
+    for (const auto& [id, reason] : reasons_) more.insert(id);
+    return more;
+  }
+  const std::map<NodeId, std::string>& reasons() const { return reasons_; }
+
+ private:
+  std::map<NodeId, std::string> reasons_;
+};
+
+FloatNodes asked_for_in_float(const Graph& graph, const Options& options) {
+  FloatNodes nodes;
+  for (const std::string& pattern : options.keep_float) {
+    nodes.add(nodes_matching(graph, pattern), fmt::format("it matches keep_float '{}'", pattern));
+  }
+  return nodes;
+}
+
+int64_t count_layers(const Graph& graph, const Placement& placement) {
+  return std::ranges::count_if(placement.weighted,
+                               [&](NodeId id) { return is_layer(graph, graph.nodes()[id]); });
+}
+
+void require_valid(const Options& options) {
+  find_target(options.target);
+  if (options.samples && *options.samples < 1) {
+    fail("samples must be at least 1; found {}", *options.samples);
+  }
+  if (std::isnan(options.min_sqnr) || options.min_sqnr < 0 || options.min_sqnr >= kExactSqnr) {
+    fail("min_sqnr must be 0, for no floor, or a number of dB below {}; found {}", kExactSqnr,
+         options.min_sqnr);
+  }
+  if (options.strict && !options.keep_float.empty()) {
+    fail("strict allows no float layer, and keep_float asks for some; use only one of them");
+  }
+}
+
+/// One call of `quantize`, from calibration on.
+class Quantizer {
+ public:
+  Quantizer(const Graph& graph, const Options& options, const data::Samples& calibration,
+            const Job& job)
+      : graph_(graph),
+        options_(options),
+        target_(find_target(options.target)),
+        job_(job),
+        in_float_(asked_for_in_float(graph, options)),
+        placement_(place(graph, target_, in_float_.with())),
+        reference_(compile_reference()),
+        statistics_(collect(reference_.plan, probes_, calibration, job)) {
+    tuning_.method = options.method == Method::Auto ? Method::Mse : options.method;
+    if (options.effort == Effort::Full) tune(calibration);
+  }
+
+  Result check(const data::Samples& samples) {
+    Comparison comparison(&reference_, samples, Comparison::Use::Trials);
+    const auto build_and_check = [&] {
+      Result result{build(placement_)};
+      result.report = {tuning_.method, statistics_.items, count_layers(graph_, placement_),
+                       list_float_layers(graph_, in_float_.reasons()),
+                       comparison.measure(make_subject(result.graph), job_, "checking")};
+      return result;
+    };
+    Result result = build_and_check();
+    if (passes(result.report.check)) return result;
+    result.graph = {};
+    fall_back(describe_shortfall(result.report.check, options_.min_sqnr), samples, comparison);
+    return build_and_check();
+  }
+
+ private:
+  /// One float plan serves calibration and every comparison.
+  Subject compile_reference() {
+    Graph instrumented = graph_;
+    probes_ = add_probes(instrumented, placement_);
+    Taps taps = add_taps(instrumented);
+    if (options_.effort == Effort::Full) add_mean_probes(instrumented, placement_, probes_);
+    return {std::move(taps), cpu::compile(instrumented)};
+  }
+
+  Graph build(const Placement& placement) const {
+    return rewrite(graph_,
+                   make_recipe(graph_, placement, statistics_, tuning_, target_, job_.pool));
+  }
+
+  /// Measures a candidate as one step of `stage`.
+  Evaluation trial(const Placement& placement, Comparison& comparison) const {
+    const Progress silent;
+    return comparison.measure(make_subject(build(placement)), {job_.pool, silent}, "");
+  }
+
+  bool passes(const Evaluation& check) const {
+    return options_.min_sqnr == 0 || check.worst_sqnr() >= options_.min_sqnr;
+  }
+
+  /// Keeps each choice that lowers the output's noise on some of the calibration samples.
+  void tune(const data::Samples& calibration) {
+    constexpr int64_t kSamples = 16;
+    const auto samples = data::subset(calibration, data::spread(calibration.size(), kSamples));
+    Comparison comparison(&reference_, *samples, Comparison::Use::Trials);
+    std::vector<Method> methods = {options_.method};
+    if (options_.method == Method::Auto)
+      methods = {Method::Mse, Method::Percentile, Method::MinMax};
+
+    Tuning best;
+    double least = HUGE_VAL;
+    int64_t done = 0;
+    const auto consider = [&](const Tuning& tuning) {
+      job_.report("tuning", done++, std::ssize(methods) + 1);
+      tuning_ = tuning;
+      const double noise = total_noise(trial(placement_, comparison));
+      if (noise >= least) return;
+      least = noise;
+      best = tuning;
+    };
+    for (const Method method : methods) consider({method, true});
+    consider({best.method, false});
+    job_.report("tuning", done, done);
+    tuning_ = best;
+  }
+
+  std::vector<NodeId> rank_layers(const data::Samples& check_samples) const {
+    constexpr int64_t kRuns = 128;
+    const auto trials = std::min<int64_t>(std::ssize(placement_.weighted), kMostHarmTrials);
+    const auto samples =
+        data::subset(check_samples, data::spread(check_samples.size(), kRuns / trials));
+    Comparison comparison(&reference_, *samples, Comparison::Use::Trials);
+    int64_t done = 0;
+    std::vector<NodeId> ranked = rank_by_harm(placement_.weighted, [&](const NodeSet& layers) {
+      job_.report("ranking layers", done++, trials);
+      return total_noise(trial(isolate(graph_, placement_, layers), comparison));
+    });
+    job_.report("ranking layers", trials, trials);
+    return ranked;
+  }
+
+  void fall_back(const std::string& shortfall, const data::Samples& samples,
+                 Comparison& comparison) {
+    constexpr std::string_view kAdvice =
+        "Check that the data is typical and rightly preprocessed, or lower min_sqnr";
+    const std::vector<NodeId> ranked = rank_layers(samples);
+    if (options_.strict) {
+      fail("{}, and strict allows no float layer; {} does the most harm. {}", shortfall,
+           describe(graph_.nodes()[ranked.front()]), kAdvice);
+    }
+    int64_t done = 0;
+    const std::optional<NodeSet> kept = fewest_that_pass(ranked, [&](const NodeSet& layers) {
+      job_.report("choosing float layers", done++, 0);
+      const Placement placement = place(graph_, target_, in_float_.with(layers));
+      return count_layers(graph_, placement) > 0 && passes(trial(placement, comparison));
+    });
+    if (!kept) fail("{}, and reaches it only with no layer in INT8. {}", shortfall, kAdvice);
+    in_float_.add(*kept,
+                  fmt::format("with it in INT8, an output is below {} dB", options_.min_sqnr));
+    placement_ = place(graph_, target_, in_float_.with());
+  }
+
+  const Graph& graph_;
+  const Options& options_;
+  const Target& target_;
+  Job job_;
+  FloatNodes in_float_;
+  Placement placement_;
+  Probes probes_;
+  Subject reference_;
+  Statistics statistics_;
+  Tuning tuning_;
+};
+
+}  // namespace
+
+void require_quantizable(const Graph& graph, const Options& options) {
+  require_valid(options);
+  require_supported(graph);
+  for (const Node& node : graph.nodes()) {
+    if (node.is<op::Quantize, op::Dequantize>()) {
+      fail("the model is already quantized: it has {}. Give the float model", describe(node));
+    }
+  }
+  const FloatNodes in_float = asked_for_in_float(graph, options);
+  const std::vector<FloatLayer> float_layers = list_float_layers(graph, in_float.reasons());
+  if (count_layers(graph, place(graph, find_target(options.target), in_float.with())) == 0) {
+    if (float_layers.empty()) {
+      fail(
+          "there is nothing to quantize: the model has no Conv, ConvTranspose or MatMul with "
+          "constant weights");
+    }
+    fail("there is nothing to quantize: every layer would stay in float{}", describe(float_layers));
+  }
+  if (options.strict && !float_layers.empty()) {
+    fail("strict allows no float layer, but these have no integer form:{}", describe(float_layers));
+  }
+}
+
+Result quantize(const Graph& graph, const data::Samples& samples, const data::Samples* eval_samples,
+                const Options& options, ThreadPool& pool, const Progress& progress) {
+  require_quantizable(graph, options);
+  const Split split =
+      eval_samples == nullptr
+          ? split_samples(samples.size(), options.samples)
+          : Split{data::spread(samples.size(), options.samples.value_or(kDefaultSamples))};
+  const auto calibration = data::subset(samples, split.calibration);
+  const auto held_out =
+      data::subset(samples, split.held_out.empty() ? split.calibration : split.held_out);
+  Result result = Quantizer(graph, options, *calibration, {pool, progress})
+                      .check(eval_samples != nullptr ? *eval_samples : *held_out);
+  result.report.check_held_out = eval_samples != nullptr || !split.held_out.empty();
+  return result;
+}
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,28 @@
+// The second step: every number of the quantized model.
+#pragma once
+
+#include <map>
+
+#include "octavo/quantize/options.h"
+#include "octavo/quantize/statistics.h"
+#include "octavo/quantize/weights.h"
+
+namespace octavo::quantizer {
+
+/// The choices that effort is spent on.
+struct Tuning {
+  Method method = Method::MinMax;  ///< Not Auto.
+  bool correct_biases = false;     ///< Needs `Statistics::input_means`.
+};
+
+struct Recipe {
+  Placement placement;
+  std::map<ValueId, Quantization> activations;
+  std::map<NodeId, QuantizedWeights> weights;
+};
+
+/// `statistics` were collected for this placement, or for one with fewer nodes in float.
+Recipe make_recipe(const Graph& graph, const Placement& placement, const Statistics& statistics,
+                   const Tuning& tuning, const Target& target, ThreadPool& pool);
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,144 @@
+#include "octavo/quantize/rewrite.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "octavo/passes/builder.h"
+#include "octavo/reference/reference.h"
+
+namespace octavo::quantizer {
+namespace {
+
+/// Whether quantizing clips at least as much as `clip` does, so that Q(clip(x)) is Q(x).
+bool range_does_clipping(const op::Unary& clip, const Quantization& quantization) {
+  const auto integers = [&](float low, float high) {
+    return reference::evaluate(op::Quantize{quantization},
+                               std::array{Tensor::vector<float>({low, high})});
+  };
+  return integers(clip.alpha, clip.beta) == integers(-HUGE_VALF, HUGE_VALF);
+}
+
+class Rewriter {
+ public:
+  Rewriter(const Graph& graph, const Recipe& recipe)
+      : graph_(graph), recipe_(recipe), copier_(graph), float_readers_(graph.use_counts()) {
+    for (size_t id = 0; id < graph.nodes().size(); ++id) {
+      const std::vector<bool>& reads = recipe.placement.reads_quantized[id];
+      for (size_t i = 0; i < reads.size(); ++i) {
+        if (reads[i]) --float_readers_[graph.nodes()[id].inputs[i]];
+      }
+    }
+  }
+
+  Graph run() {
+    for (const Port& input : graph_.inputs()) quantize(input.value);
+    for (NodeId id = 0; id < std::ssize(graph_.nodes()); ++id) {
+      add_node(id);
+      for (const ValueId output : graph_.nodes()[id].outputs) quantize(output);
+    }
+    return copier_.finish();
+  }
+
+ private:
+  void quantize(ValueId value) {
+    const auto found = recipe_.activations.find(value);
+    if (found == recipe_.activations.end()) return;
+    const std::string& name = graph_.value(value).name;
+    const ValueId integers =
+        copier_.add(op::Quantize{found->second}, {copier_.mapped(value)}, name + "_quantized");
+    dequantized_[value] =
+        copier_.add(op::Dequantize{found->second}, {integers}, name + "_dequantized");
+  }
+
+  void add_node(NodeId id) {
+    const Node& node = graph_.nodes()[id];
+    std::vector<ValueId> inputs = copier_.mapped_inputs(node);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      // A second reader of the float value, even of its shape alone, would keep runtimes from
+      // fusing its producer.
+      if (recipe_.placement.reads_quantized[id][i] ||
+          (node.is<op::ShapeOf>() && is_read_only_quantized(node.inputs[i]))) {
+        inputs[i] = dequantized_.at(node.inputs[i]);
+      }
+    }
+    const auto weights = recipe_.weights.find(id);
+    if (weights == recipe_.weights.end()) {
+      if (is_redundant_clip(node)) {
+        copier_.map(node.output(), inputs[0]);
+      } else {
+        copier_.copy(node, node.op, std::move(inputs));
+      }
+    } else if (node.is<op::Gather>()) {
+      add_embedding(node, weights->second.weights, inputs[1]);
+    } else {
+      add_layer(node, weights->second, inputs[0]);
+    }
+  }
+
+  bool is_read_only_quantized(ValueId value) const {
+    return recipe_.activations.contains(value) && float_readers_[value] == 0;
+  }
+
+  bool is_redundant_clip(const Node& node) const {
+    const auto* unary = node.as<op::Unary>();
+    return unary != nullptr && unary->kind == UnaryKind::Clip &&
+           is_read_only_quantized(node.output()) &&
+           range_does_clipping(*unary, recipe_.activations.at(node.output()));
+  }
+
+  void add_layer(const Node& layer, const QuantizedWeights& rounded, ValueId input) {
+    const auto dequantize = [&](const QuantizedTensor& tensor, ValueId integers, const char* part) {
+      return copier_.add(op::Dequantize{tensor.quantization}, {integers}, layer.name + part);
+    };
+    std::vector<ValueId> inputs = {
+        input,
+        dequantize(rounded.weights, stored(layer.inputs[1], rounded.weights.integers), "_weights")};
+    if (rounded.bias) {
+      const ValueId integers =
+          copier_.constant(rounded.bias->integers, layer.name + "_bias_quantized");
+      inputs.push_back(dequantize(*rounded.bias, integers, "_bias"));
+    }
+    copier_.copy(layer, layer.op, std::move(inputs));
+  }
+
+  /// Gather(table, i) -> Cast(Gather(integers, i)) * Gather(scales, i). A Dequantize before
+  /// the Gather would have runtimes expand the whole table on each call.
+  void add_embedding(const Node& gather, const QuantizedTensor& table, ValueId indices) {
+    std::vector<float> scales;
+    for (const Affine& row : table.quantization.channels) scales.push_back(row.scale);
+    const ValueId all_scales = copier_.constant(Tensor::of({std::ssize(scales), 1}, scales),
+                                                graph_.value(gather.inputs[0]).name + "_scales");
+    const ValueId integers =
+        copier_.add(gather.op, {stored(gather.inputs[0], table.integers), indices}, gather.name);
+    const ValueId steps = copier_.add(op::Cast{DType::Float32}, {integers}, gather.name + "_steps");
+    const ValueId row_scales =
+        copier_.add(gather.op, {all_scales, indices}, gather.name + "_scales");
+    const ValueId rows =
+        copier_.add(op::Binary{BinaryKind::Mul}, {steps, row_scales}, gather.name + "_dequantized");
+    copier_.map(gather.output(), rows);
+  }
+
+  /// The constant for `integers`, which the users of one float tensor share if they round it alike.
+  ValueId stored(ValueId source, const Tensor& integers) {
+    std::vector<ValueId>& copies = copies_[source];
+    const auto equal = std::ranges::find_if(
+        copies, [&](ValueId copy) { return *copier_.graph().constant(copy) == integers; });
+    if (equal != copies.end()) return *equal;
+    return copies.emplace_back(
+        copier_.constant(integers, graph_.value(source).name + "_quantized"));
+  }
+
+  const Graph& graph_;
+  const Recipe& recipe_;
+  GraphCopier copier_;
+  std::vector<int> float_readers_;
+  std::map<ValueId, ValueId> dequantized_;
+  std::map<ValueId, std::vector<ValueId>> copies_;
+};
+
+}  // namespace
+
+Graph rewrite(const Graph& graph, const Recipe& recipe) { return Rewriter(graph, recipe).run(); }
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,80 @@
+#include "octavo/quantize/runner.h"
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "octavo/base/error.h"
+
+namespace octavo::quantizer {
+namespace {
+
+/// What the samples in flight may take together. One sample may take more.
+constexpr size_t kMemoryBudget = size_t{256} << 20;
+/// Enough that threads seldom wait for each other, and few enough that progress shows.
+constexpr int kSamplesPerThread = 8;
+
+/// A Context for each plan.
+class Lane {
+ public:
+  /// Without a pool, the lane runs on the thread that calls it.
+  Lane(std::span<const Plan* const> plans, ThreadPool* pool) {
+    for (const Plan* plan : plans) {
+      owned_.push_back(std::make_unique<Context>(*plan, pool != nullptr ? *pool : one_thread_));
+      contexts_.push_back(owned_.back().get());
+    }
+  }
+
+  std::span<Context* const> contexts() const { return contexts_; }
+
+  size_t bytes() const {
+    size_t total = 1;
+    for (const Context* context : contexts_) total += context->arena_bytes();
+    return total;
+  }
+
+ private:
+  ThreadPool one_thread_{1};
+  std::vector<std::unique_ptr<Context>> owned_;
+  std::vector<Context*> contexts_;
+};
+
+}  // namespace
+
+void run_samples(std::span<const Plan* const> plans, const data::Samples& samples, const Job& job,
+                 std::string_view stage, const std::function<Commit(const Visit&)>& visit) {
+  const auto run = [&](int64_t index, const Lane& lane) {
+    const data::Sample sample = samples.at(index);
+    return with_context(sample.name, [&] { return visit({index, sample, lane.contexts()}); });
+  };
+  const int64_t total = samples.size();
+  const int threads = job.pool.threads();
+  job.report(stage, 0, total);
+
+  // Whole samples in parallel scale best, but each needs its own memory. The first sample, with the
+  // threads inside its kernels, shows how much; if that is too much, the rest run as it did.
+  int64_t done = 0;
+  int64_t affordable = 0;
+  for (const Lane shared(plans, &job.pool); done < total && affordable <= threads / 2;) {
+    run(done++, shared)();
+    job.report(stage, done, total);
+    affordable = static_cast<int64_t>(kMemoryBudget / shared.bytes());
+  }
+
+  const bool limited = affordable < threads;
+  std::vector<std::unique_ptr<Lane>> lanes(threads);
+  while (done < total) {
+    std::vector<Commit> commits(
+        std::min(total - done, limited ? affordable : int64_t{threads} * kSamplesPerThread));
+    job.pool.parallel_for(std::ssize(commits), [&](int64_t i, int worker) {
+      const int number = limited ? static_cast<int>(i) : worker;
+      if (!lanes[number]) lanes[number] = std::make_unique<Lane>(plans, nullptr);
+      commits[i] = run(done + i, *lanes[number]);
+    });
+    for (const Commit& commit : commits) commit();
+    done += std::ssize(commits);
+    job.report(stage, done, total);
+  }
+}
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,38 @@
+// Running plans over many samples, in parallel and in bounded memory.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "octavo/data/samples.h"
+#include "octavo/progress.h"
+#include "octavo/runtime/context.h"
+
+namespace octavo::quantizer {
+
+/// What a long job runs on and reports to.
+struct Job {
+  ThreadPool& pool;
+  const Progress& progress;
+
+  void report(std::string_view stage, int64_t done, int64_t total) const {
+    if (progress) progress(stage, done, total);
+  }
+};
+
+struct Visit {
+  int64_t index;
+  const data::Sample& sample;
+  std::span<Context* const> contexts;  ///< One for each plan.
+};
+
+/// Adds one sample's results to the totals.
+using Commit = std::function<void()>;
+
+/// Calls `visit` for every sample, on any thread. The Commits that it gives are called on the
+/// calling thread and in the samples' order, so float totals do not depend on the thread count.
+void run_samples(std::span<const Plan* const> plans, const data::Samples& samples, const Job& job,
+                 std::string_view stage, const std::function<Commit(const Visit&)>& visit);
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,30 @@
+// Choosing the tensors by which a model's outputs are judged.
+//
+// An output can hide an error. A softmax flattens it, a concatenation drowns its small parts in its
+// large ones, and an index is either right or arbitrary. The tensors before those ops show it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "octavo/ir/graph.h"
+
+namespace octavo::quantizer {
+
+struct Tap {
+  size_t index = 0;  ///< Among the graph's outputs.
+  std::string part;  ///< The tensor's name, or "" for the output itself.
+};
+
+struct Taps {
+  /// For each of the model's own outputs, which come first, the tensors to measure.
+  std::vector<std::vector<Tap>> outputs;
+  /// If the model is a classifier: the index of an output with a row of scores for each item.
+  std::optional<size_t> class_scores;
+};
+
+/// Makes those tensors further outputs of the graph. Ids stay as they are.
+Taps add_taps(Graph& graph);
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,246 @@
+#include "octavo/quantize/weights.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "octavo/base/error.h"
+#include "octavo/base/integer.h"
+
+namespace octavo::quantizer {
+namespace {
+
+/// A weight tensor as [groups, inputs, channels, taps], or [channels, inputs, taps]. The channels
+/// are those that have scales. Only a ConvTranspose has several groups to a scale.
+struct Geometry {
+  int axis = 0;  ///< Of the channels, in the tensor itself.
+  int64_t groups = 1;
+  int64_t inputs = 1;
+  int64_t channels = 1;
+  int64_t taps = 1;
+
+  Geometry(const Shape& shape, int channel_axis, int64_t group_count)
+      : axis(channel_axis),
+        groups(group_count),
+        inputs(shape[1 - axis] / groups),
+        channels(shape[axis]),
+        taps(element_count(std::span(shape).subspan(2))) {}
+
+  int64_t channel_stride() const { return axis == 0 ? inputs * taps : taps; }
+  int64_t input_stride() const { return axis == 0 ? taps : channels * taps; }
+};
+
+Geometry geometry_of(const Node& layer, const Shape& shape) {
+  if (const auto* transposed = layer.as<op::ConvTranspose>()) return {shape, 1, transposed->groups};
+  const auto* matmul = layer.as<op::MatMul>();
+  return {shape, matmul != nullptr && !matmul->transpose_b ? 1 : 0, 1};
+}
+
+/// Depthwise kernels widen their operands before they multiply.
+bool adds_in_pairs(const Node& layer, const Geometry& geometry) {
+  const auto* conv = layer.as<op::Conv>();
+  return conv == nullptr || conv->groups == 1 || geometry.inputs > 1 ||
+         geometry.channels > conv->groups;
+}
+
+/// The magnitudes among one channel's weights that bound its scale.
+struct Extent {
+  float weight = 0;
+  float pair = 0;
+  float total = 0;
+};
+
+/// Channels are measured side by side, which vectorizes, and reads a [K, N] matrix by whole lines.
+constexpr int64_t kBlock = 16;
+
+void measure_block(const float* weights, const Geometry& geometry, std::span<Extent> extents) {
+  using Lanes = std::array<float, kBlock>;
+  Lanes weight{};
+  Lanes pair{};
+  Lanes total{};
+  Lanes previous{};
+  const int64_t stride = geometry.channel_stride();
+  for (int64_t group = 0; group < geometry.groups; ++group) {
+    for (int64_t tap = 0; tap < geometry.taps; ++tap) {
+      for (int64_t input = 0; input < geometry.inputs; ++input) {
+        const float* first =
+            weights + (((group * geometry.inputs) + input) * geometry.input_stride()) + tap;
+        Lanes current{};
+        for (int64_t i = 0; i < std::ssize(extents); ++i) current[i] = first[i * stride];
+        // Kernels pair neighbours either within each tap, or along the filter as a whole.
+        const bool ends_pair = input % 2 == 1 || ((tap * geometry.inputs) + input) % 2 == 1;
+        const float partner = ends_pair ? 1 : 0;
+        for (int64_t i = 0; i < kBlock; ++i) {
+          weight[i] = std::max(weight[i], std::abs(current[i]));
+          pair[i] = std::max(pair[i], std::abs(current[i] + (partner * previous[i])));
+          total[i] += std::abs(current[i]);
+        }
+        previous = current;
+      }
+    }
+  }
+  for (size_t i = 0; i < extents.size(); ++i) extents[i] = {weight[i], pair[i], total[i]};
+}
+
+std::vector<Extent> measure(const Node& node, const Tensor& weights, const Geometry& geometry,
+                            ThreadPool& pool) {
+  std::vector<Extent> extents(geometry.channels);
+  pool.parallel_for(ceil_div(geometry.channels, kBlock), [&](int64_t block, int /*worker*/) {
+    const int64_t first = block * kBlock;
+    measure_block(&weights.values<float>()[first * geometry.channel_stride()], geometry,
+                  std::span(extents).subspan(first, std::min(kBlock, geometry.channels - first)));
+  });
+  if (!std::ranges::all_of(extents, [](const Extent& e) { return std::isfinite(e.total); })) {
+    fail("{} has a weight that is NaN or infinite; mend the model, or keep the layer in float",
+         describe(node));
+  }
+  return extents;
+}
+
+/// Ties go to even: the sum has no bits left for a fraction. Unlike nearbyint, it vectorizes.
+int8_t round_to_int8(float steps) {
+  constexpr float kShift = 0x1.8p23F;
+  return static_cast<int8_t>(static_cast<int32_t>((steps + kShift) - kShift));
+}
+
+QuantizedTensor round_weights(const Tensor& weights, const Geometry& geometry,
+                              const std::vector<float>& scales, ThreadPool& pool) {
+  QuantizedTensor result{Tensor(DType::Int8, weights.shape()), {DType::Int8, {}, 0}};
+  for (const float scale : scales) result.quantization.channels.push_back({scale, 0});
+  if (scales.size() > 1) result.quantization.axis = geometry.axis;
+
+  const int64_t rows = weights.shape()[0];
+  const int64_t length = weights.size() / rows;
+  std::vector<float> column_scales;
+  if (geometry.axis == 1) {
+    for (const float scale : scales)
+      column_scales.insert(column_scales.end(), geometry.taps, scale);
+  }
+  const float* all_from = weights.values<float>().data();
+  int8_t* all_to = result.integers.values<int8_t>().data();
+  pool.parallel_for(rows, [&](int64_t row, int /*worker*/) {
+    // Locals, since a store to int8 could change anything that is reached through a reference.
+    const int64_t count = length;
+    const float* from = all_from + (row * count);
+    int8_t* to = all_to + (row * count);
+    if (geometry.axis == 1) {
+      const float* scale = column_scales.data();
+      for (int64_t i = 0; i < count; ++i) to[i] = round_to_int8(from[i] / scale[i]);
+    } else {
+      const float scale = scales[row];
+      for (int64_t i = 0; i < count; ++i) to[i] = round_to_int8(from[i] / scale);
+    }
+  });
+  return result;
+}
+
+/// For each output channel of a Conv or MatMul: how much the rounding adds to its mean.
+std::vector<double> mean_errors(const Tensor& weights, const QuantizedTensor& rounded,
+                                const Geometry& geometry, std::span<const double> input_means,
+                                ThreadPool& pool) {
+  const int64_t channels_per_group = geometry.channels * geometry.inputs / std::ssize(input_means);
+  const float* exact = weights.values<float>().data();
+  const int8_t* integers = rounded.integers.values<int8_t>().data();
+  std::vector<double> errors(geometry.channels);
+  pool.parallel_for(ceil_div(geometry.channels, kBlock), [&](int64_t block, int /*worker*/) {
+    const int64_t end = std::min((block + 1) * kBlock, geometry.channels);
+    for (int64_t channel = block * kBlock; channel < end; ++channel) {
+      const double* means = &input_means[channel / channels_per_group * geometry.inputs];
+      const float scale = rounded.quantization.channels[channel].scale;
+      double error = 0;
+      for (int64_t input = 0; input < geometry.inputs; ++input) {
+        const int64_t first =
+            (channel * geometry.channel_stride()) + (input * geometry.input_stride());
+        for (int64_t i = first; i < first + geometry.taps; ++i) {
+          error += means[input] * ((scale * static_cast<float>(integers[i])) - exact[i]);
+        }
+      }
+      errors[channel] = error;
+    }
+  });
+  return errors;
+}
+
+/// Any scale suits a channel of zeros, and this one keeps products of scales normal floats.
+float usable(double scale) {
+  constexpr double kLeastScale = 1e-18;
+  return static_cast<float>(scale == 0 ? 1 : std::max(scale, kLeastScale));
+}
+
+std::vector<double> bias_of(const Graph& graph, const Node& layer) {
+  if (layer.inputs.size() < 3) return {};
+  const auto bias = graph.constant(layer.inputs[2])->values<float>();
+  if (!std::ranges::all_of(bias, [](float x) { return std::isfinite(x); })) {
+    fail("{} has a bias that is NaN or infinite; mend the model, or keep the layer in float",
+         describe(layer));
+  }
+  return {bias.begin(), bias.end()};
+}
+
+QuantizedTensor round_bias(std::span<const double> bias, float input_scale,
+                           std::span<const float> weight_scales) {
+  std::vector<int32_t> integers;
+  Quantization quantization{DType::Int32, {}, 0};
+  for (size_t i = 0; i < bias.size(); ++i) {
+    const float scale = input_scale * weight_scales[i % weight_scales.size()];
+    integers.push_back(static_cast<int32_t>(std::lround(bias[i] / scale)));
+    quantization.channels.push_back({scale, 0});
+  }
+  return {Tensor::vector(integers), std::move(quantization)};
+}
+
+}  // namespace
+
+QuantizedWeights quantize_layer(const Graph& graph, const Node& layer, float input_scale,
+                                std::span<const double> input_means, const Target& target,
+                                ThreadPool& pool) {
+  // Rounding may double the weights' total, and the bias may make up for as much again.
+  constexpr double kSumLimit = 0x1p29;
+  // Just under the limit, two roundings cannot both go up far enough to pass it.
+  const double pair_limit = target.weight_pair_max - 0.01;
+  const double input_steps = target.activation_max - target.activation_min;
+
+  const Tensor& weights = *graph.constant(layer.inputs[1]);
+  const Geometry geometry = geometry_of(layer, weights.shape());
+  const std::vector<Extent> extents = measure(layer, weights, geometry, pool);
+  std::vector<double> bias = bias_of(graph, layer);
+
+  std::vector<float> scales;
+  for (size_t channel = 0; channel < extents.size(); ++channel) {
+    const Extent& extent = extents[channel];
+    double largest_bias = 0;
+    for (size_t i = channel; i < bias.size(); i += extents.size()) {
+      largest_bias = std::max(largest_bias, std::abs(bias[i]));
+    }
+    scales.push_back(usable(
+        std::max({static_cast<double>(extent.weight) / target.weight_max,
+                  adds_in_pairs(layer, geometry) ? extent.pair / pair_limit : 0,
+                  ((largest_bias / input_scale) + (input_steps * extent.total)) / kSumLimit})));
+  }
+
+  QuantizedWeights result{round_weights(weights, geometry, scales, pool)};
+  if (!input_means.empty()) {
+    const auto errors = mean_errors(weights, result.weights, geometry, input_means, pool);
+    bias.resize(errors.size());
+    // A mean beyond the input's range is clipped before the layer sees it.
+    for (size_t i = 0; i < bias.size(); ++i) {
+      const double bound = input_scale * input_steps * extents[i].total;
+      bias[i] -= std::clamp(errors[i], -bound, bound);
+    }
+  }
+  if (!bias.empty()) result.bias = round_bias(bias, input_scale, scales);
+  return result;
+}
+
+QuantizedWeights quantize_embedding(const Graph& graph, const Node& gather, const Target& target,
+                                    ThreadPool& pool) {
+  const Tensor& table = *graph.constant(gather.inputs[0]);
+  const Geometry geometry(table.shape(), 0, 1);
+  std::vector<float> scales;
+  for (const Extent& extent : measure(gather, table, geometry, pool)) {
+    scales.push_back(usable(static_cast<double>(extent.weight) / target.weight_max));
+  }
+  return {round_weights(table, geometry, scales, pool)};
+}
+
+}  // namespace octavo::quantizer
