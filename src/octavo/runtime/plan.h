@@ -36,15 +36,21 @@ class Plan {
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
   const std::vector<Entry>& entries() const { return entries_; }
+  /// By ValueId. Only constants that are read while running keep their elements.
   const std::vector<Fact>& facts() const { return facts_; }
+  /// The last entry whose step reads the value: -1 if none does, and past the end for an output.
+  int last_reader(ValueId value) const { return last_readers_[value]; }
   const std::vector<ValueId>& input_values() const { return input_values_; }
   const std::vector<ValueId>& output_values() const { return output_values_; }
 
  private:
+  void keep_constants(const Graph& graph, const std::vector<bool>& needed);
+
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
   std::vector<Entry> entries_;
   std::vector<Fact> facts_;
+  std::vector<int> last_readers_;
   std::vector<ValueId> input_values_;
   std::vector<ValueId> output_values_;
 };

@@ -1,0 +1,58 @@
+// A run of a Plan's entries, made ready for particular shapes.
+//
+// Most plans are one stage. Another begins wherever a shape depends on elements that have yet to be
+// computed, as after NonZero.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "octavo/runtime/plan.h"
+
+namespace octavo {
+
+struct Stage {
+  /// Memory that one value, and any views of it, live in.
+  struct Buffer {
+    enum class Kind : uint8_t {
+      Known,   ///< `tensor`: a constant, or the result of an earlier stage.
+      Input,   ///< The caller's input number `offset`.
+      Arena,   ///< At `offset` in the arena.
+      Result,  ///< Outlives the stage, so each call allocates one, of `dtype` and `shape`.
+    };
+    Kind kind = Kind::Arena;
+    size_t offset = 0;
+    DType dtype = DType::Float32;
+    Shape shape;
+    std::optional<Tensor> tensor;
+  };
+
+  struct Task {
+    int entry = 0;
+    Launch launch;
+    std::vector<int> inputs;  ///< Indices of buffers.
+    std::vector<int> outputs;
+    size_t scratch_offset = 0;
+  };
+
+  /// A value that is an output of the plan or is read by a later stage.
+  struct Export {
+    ValueId value = 0;
+    int buffer = 0;
+    Shape shape;
+  };
+
+  std::vector<Buffer> buffers;
+  std::vector<Task> tasks;
+  std::vector<Export> exports;
+  size_t arena_bytes = 0;
+  /// The first entry of the next stage.
+  int end = 0;
+};
+
+/// Prepares entries from `begin` for as long as their shapes can be told, and fills in their facts.
+/// `facts` has constant sizes for all that comes before, and elements for all that this stage reads
+/// from earlier ones.
+Stage prepare_stage(const Plan& plan, int begin, std::vector<Fact>& facts, int threads);
+
+}  // namespace octavo
