@@ -1,0 +1,151 @@
+#include "octavo/backends/cpu/layer_weights.h"
+
+#include "octavo/kernels/cpu/layers/packing.h"
+#include "octavo/reference/reference.h"
+#include "octavo/tensor/elements.h"
+
+namespace octavo::cpu {
+namespace {
+
+/// A constant as it is stored.
+struct Stored {
+  Tensor tensor;
+  const op::Dequantize* quantization = nullptr;
+
+  Stored(const Graph& graph, ValueId value) {
+    const Node* dequantize = graph.produced_by<op::Dequantize>(value);
+    tensor = *graph.constant(dequantize != nullptr ? dequantize->inputs[0] : value);
+    if (dequantize != nullptr) quantization = dequantize->as<op::Dequantize>();
+  }
+
+  Tensor floats() const {
+    return quantization == nullptr ? tensor
+                                   : reference::evaluate(*quantization, {&tensor, 1}).front();
+  }
+};
+
+/// Where a layer's weights lie in their tensor. Taps are always its last axes.
+struct WeightLayout {
+  Filters filters;
+  int output_axis = 0;
+  int64_t group_stride = 0;
+  int64_t output_stride = 0;
+  int64_t input_stride = 0;
+
+  /// The index along `output_axis` of an output channel.
+  int64_t axis_index(int64_t output) const {
+    return output_axis == 0 ? output : output % filters.group_outputs;
+  }
+};
+
+Spatial<WindowAxis> window_axes(const Window& window) {
+  Spatial<WindowAxis> axes;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    axes[3 - window.rank() + axis] = {window.size[axis], window.strides[axis],
+                                      window.dilations[axis]};
+  }
+  return axes;
+}
+
+WeightLayout weight_layout(const Node& layer, const Shape& shape) {
+  WeightLayout layout;
+  int64_t groups = 1;
+  if (const auto* conv = layer.as<op::Conv>()) {
+    groups = conv->groups;
+    layout.filters.window = window_axes(conv->window);
+  } else if (const auto* transposed = layer.as<op::ConvTranspose>()) {
+    groups = transposed->groups;
+    layout.filters.window = window_axes(transposed->window);
+    layout.output_axis = 1;
+  } else {
+    layout.output_axis = layer.as<op::MatMul>()->transpose_b ? 0 : 1;
+  }
+  const int input_axis = 1 - layout.output_axis;
+  const Shape group_shape = {shape[0] / groups, shape[1]};
+  const Shape strides = strides_of(shape);
+  layout.filters.groups = groups;
+  layout.filters.group_inputs = group_shape[input_axis];
+  layout.filters.group_outputs = group_shape[layout.output_axis];
+  layout.group_stride = group_shape[0] * strides[0];
+  layout.output_stride = strides[layout.output_axis];
+  layout.input_stride = strides[input_axis];
+  return layout;
+}
+
+template <class T>
+Filters read_as(const WeightLayout& layout, const Tensor& weights,
+                const Quantization* quantization) {
+  Filters filters = layout.filters;
+  filters.read = [=](int64_t output, float* to) {
+    const Filters& sizes = layout.filters;
+    const T* from = weights.values<T>().data() +
+                    (output / sizes.group_outputs * layout.group_stride) +
+                    (output % sizes.group_outputs * layout.output_stride);
+    const int zero_point =
+        quantization == nullptr ? 0 : quantization->channel(layout.axis_index(output)).zero_point;
+    const int64_t inputs = sizes.group_inputs;
+    const int64_t stride = layout.input_stride;
+    for (int64_t tap = 0; tap < sizes.taps(); ++tap, to += inputs) {
+      for (int64_t i = 0; i < inputs; ++i) {
+        to[i] = static_cast<float>(from[(i * stride) + tap]) - static_cast<float>(zero_point);
+      }
+    }
+  };
+  return filters;
+}
+
+/// Filters of whole numbers, if the weights are 8-bit with one scale for each output channel.
+std::optional<Filters> integer_filters(const WeightLayout& layout, const Stored& weights) {
+  const Quantization* quantization = weights.quantization;
+  if (quantization == nullptr || size_of(quantization->dtype) != 1) return std::nullopt;
+  if (!quantization->per_tensor() && quantization->axis != layout.output_axis) return std::nullopt;
+  Filters filters = quantization->dtype == DType::Int8
+                        ? read_as<int8_t>(layout, weights.tensor, quantization)
+                        : read_as<uint8_t>(layout, weights.tensor, quantization);
+  return sums_fit_int32(filters) ? std::optional(std::move(filters)) : std::nullopt;
+}
+
+/// In double, which holds an int32 bias exactly.
+std::vector<double> real_bias(const Stored& bias) {
+  std::vector<double> values = to_vector<double>(bias.tensor);
+  for (int64_t i = 0; bias.quantization != nullptr && i < std::ssize(values); ++i) {
+    const Affine& affine = bias.quantization->channel(i);
+    values[i] = (values[i] - affine.zero_point) * affine.scale;
+  }
+  return values;
+}
+
+}  // namespace
+
+Arithmetic float_arithmetic(const Graph& graph, const LayerGroup& group) {
+  const std::vector<ValueId>& inputs = group.layer->inputs;
+  return {.bias = inputs.size() > 2 ? real_bias({graph, inputs[2]}) : std::vector<double>(),
+          .rounding = group.rounding,
+          .has_residual = group.residual.has_value(),
+          .residual = group.residual ? group.residual->quantization : std::nullopt,
+          .activation = group.activation,
+          .output = group.output};
+}
+
+WeightedLayer describe_layer(const Lowering& lowering, const LayerGroup& group) {
+  const Node& node = *group.layer;
+  const Stored weights(lowering.graph(), node.inputs[1]);
+  const WeightLayout layout = weight_layout(node, weights.tensor.shape());
+  Arithmetic arithmetic = float_arithmetic(lowering.graph(), group);
+
+  const Source input = lowering.source(node.inputs[0]);
+  std::optional<Filters> filters =
+      input.quantization ? integer_filters(layout, weights) : std::nullopt;
+  if (!filters) {
+    return {node.inputs[0], read_as<float>(layout, weights.floats(), nullptr),
+            std::move(arithmetic)};
+  }
+  arithmetic.input = input.quantization;
+  for (int64_t output = 0; output < filters->outputs(); ++output) {
+    arithmetic.weight_scales.push_back(
+        weights.quantization->channel(layout.axis_index(output)).scale);
+  }
+  return {input.value, std::move(*filters), std::move(arithmetic)};
+}
+
+}  // namespace octavo::cpu

@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <memory>
+
+#include "octavo/backends/cpu/layer_weights.h"
+#include "octavo/kernels/cpu/layers/batched_matmul.h"
+#include "octavo/kernels/cpu/layers/transposed_convolution.h"
+
+namespace octavo::cpu {
+namespace {
+
+/// The sizes of a layer whose weights are packed.
+Geometry geometry_of(const Op& op, const Operands& operands) {
+  const Shape input = operands.inputs[0].shape();
+  const Shape output = operands.outputs[0].shape();
+  if (std::holds_alternative<op::MatMul>(op)) {
+    const int64_t rows = element_count(std::span(input).first(input.size() - 1));
+    return {1, {1, 1, rows}, {1, 1, rows}};
+  }
+  const Shape spatial(input.begin() + 1, input.end() - 1);
+  const auto* conv = std::get_if<op::Conv>(&op);
+  const Window window = conv != nullptr ? resolve_padding(conv->window, spatial)
+                                        : std::get<op::ConvTranspose>(op).window;
+  Geometry geometry{input[0]};
+  std::ranges::copy_backward(spatial, geometry.input.end());
+  std::copy_backward(output.begin() + 1, output.end() - 1, geometry.output.end());
+  std::ranges::copy_backward(window.pads_before, geometry.padding.end());
+  return geometry;
+}
+
+/// The residual, if there is one, is a step's last input.
+LayerMemory memory_of(const Call& call) {
+  return {call.inputs.front(), call.inputs.back(), call.outputs[0], call.scratch};
+}
+
+std::optional<int> residual_index(bool has_residual, const Operands& operands) {
+  return has_residual ? std::optional(static_cast<int>(operands.inputs.size()) - 1) : std::nullopt;
+}
+
+template <class Layer>
+Kernel packed_kernel(std::shared_ptr<const Layer> layer, const LayerGroup& group) {
+  return [layer = std::move(layer), op = group.layer->op,
+          has_residual = group.residual.has_value()](const Operands& operands) {
+    typename Layer::Schedule schedule(*layer, geometry_of(op, operands), operands.threads);
+    const size_t scratch_bytes = schedule.scratch_bytes();
+    auto run = [schedule = std::move(schedule)](const Call& call) {
+      schedule.run(memory_of(call), call.pool);
+    };
+    return Launch{std::move(run), scratch_bytes, residual_index(has_residual, operands)};
+  };
+}
+
+Step packed_step(const Lowering& lowering, const LayerGroup& group) {
+  const auto [input, filters, arithmetic] = describe_layer(lowering, group);
+  const std::string precision = arithmetic.input ? " int8" : " float32";
+  if (group.layer->is<op::ConvTranspose>()) {
+    auto layer = std::make_shared<const TransposedConvolution>(lowering.isa(), filters, arithmetic);
+    return {"transposed conv" + precision, {input}, packed_kernel(std::move(layer), group)};
+  }
+  auto layer = std::make_shared<const Convolution>(lowering.isa(), filters, arithmetic);
+  std::string name = layer->is_depthwise() ? "depthwise" : "conv";
+  if (group.layer->is<op::MatMul>()) name = "matmul";
+  return {name + precision, {input}, packed_kernel(std::move(layer), group)};
+}
+
+/// The matrix of a broadcast operand that one product takes.
+int64_t matrix_index(int64_t product, const Shape& output, const Shape& operand) {
+  int64_t index = 0;
+  int64_t stride = 1;
+  for (size_t back = 3; back <= operand.size(); ++back) {
+    const int64_t size = operand[operand.size() - back];
+    index += product % size * stride;
+    stride *= size;
+    product /= output[output.size() - back];
+  }
+  return index;
+}
+
+BatchedMatMul::Sizes product_sizes(const Operands& operands, bool right_transposed) {
+  const Shape left = operands.inputs[0].shape();
+  const Shape right = operands.inputs[1].shape();
+  const Shape output = operands.outputs[0].shape();
+  BatchedMatMul::Sizes sizes{
+      {}, left[left.size() - 2], left.back(), output.back(), right_transposed};
+  const int64_t products = element_count(std::span(output).first(output.size() - 2));
+  for (int64_t product = 0; product < products; ++product) {
+    sizes.products.push_back(
+        {matrix_index(product, output, left), matrix_index(product, output, right)});
+  }
+  return sizes;
+}
+
+Step batched_step(const Lowering& lowering, const LayerGroup& group) {
+  const Node& node = *group.layer;
+  const auto kernel = [isa = lowering.isa(), transposed = node.as<op::MatMul>()->transpose_b,
+                       arithmetic =
+                           float_arithmetic(lowering.graph(), group)](const Operands& operands) {
+    BatchedMatMul product(isa, product_sizes(operands, transposed), arithmetic, operands.threads);
+    const size_t scratch_bytes = product.scratch_bytes();
+    auto run = [product = std::move(product)](const Call& call) {
+      product.run(memory_of(call), call.input<float>(1), call.pool);
+    };
+    return Launch{std::move(run), scratch_bytes, residual_index(arithmetic.has_residual, operands)};
+  };
+  return {"batched matmul float32", {node.inputs[0], node.inputs[1]}, kernel};
+}
+
+}  // namespace
+
+std::optional<Step> lower_layer(const Lowering& lowering, const Node& root) {
+  const std::optional<LayerGroup> group = match_layer(lowering, root);
+  if (!group) return std::nullopt;
+  const Node& node = *group->layer;
+  const bool matrix = !node.is<op::MatMul>() || lowering.graph().fact(node.inputs[1]).rank() == 2;
+  Step step = matrix && is_weight(lowering.graph(), node.inputs[1])
+                  ? packed_step(lowering, *group)
+                  : batched_step(lowering, *group);
+  if (group->residual) step.inputs.push_back(group->residual->value);
+  step.principal = &node;
+  return step;
+}
+
+}  // namespace octavo::cpu

@@ -1,0 +1,34 @@
+#include "octavo/backends/cpu/lowering.h"
+
+#include "octavo/backends/cpu/layer_group.h"
+
+namespace octavo::cpu {
+namespace {
+
+bool is_activation_type(const Quantization* quantization) {
+  return quantization != nullptr && quantization->per_tensor() &&
+         quantization->dtype == DType::UInt8;
+}
+
+}  // namespace
+
+Source Lowering::source(ValueId value) const {
+  const Node* node = graph_.producer(value);
+  const op::Dequantize* dequantize = node != nullptr ? node->as<op::Dequantize>() : nullptr;
+  if (!is_activation_type(dequantize)) return {value};
+  return {node->inputs[0], dequantize->channel(0)};
+}
+
+Sink Lowering::sink(const Node& root) const {
+  const auto* quantize = root.as<op::Quantize>();
+  const Node* producer = is_activation_type(quantize) ? fusable_producer(root.inputs[0]) : nullptr;
+  if (producer == nullptr) return {&root};
+  return {producer, quantize->channel(0)};
+}
+
+bool Lowering::ends_layer(ValueId value) const {
+  const Node* node = graph_.producer(value);
+  return node != nullptr && match_layer(*this, *node).has_value();
+}
+
+}  // namespace octavo::cpu

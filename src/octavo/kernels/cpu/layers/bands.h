@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "octavo/kernels/cpu/layers/layer.h"
+
+namespace octavo::cpu {
+
+/// A layer's output cut into bands: some whole lines of one image, or part of one line.
+///
+/// If windows reach outside the input, the input under a band is first copied, with its padding, to
+/// a buffer that stays in cache. The tiles then have no edges to think about.
+class Bands {
+ public:
+  struct Options {
+    int64_t pixel_bytes = 0;      ///< Of the input.
+    int64_t max_pixels = 0;       ///< In a band.
+    int64_t count_multiple = 1;   ///< The count of bands is made a multiple of this, if it can be.
+    int64_t column_multiple = 1;  ///< Lines are cut only at multiples of this, which divides them.
+    bool always_copy = false;
+  };
+
+  struct Band {
+    int64_t image = 0;
+    Spatial<int64_t> first = {};
+    Spatial<int64_t> size = {};
+    int64_t first_pixel = 0;  ///< In the whole output.
+  };
+
+  Bands(const Spatial<WindowAxis>& window, const Geometry& geometry, const Options& options);
+
+  int64_t count() const { return planes_ * cuts_[kHeight] * cuts_[kWidth]; }
+  Band at(int64_t index) const;
+
+  /// The buffer that `fetch` needs, in whole cache lines. Tiles may read a little past the copy.
+  size_t buffer_bytes() const;
+  /// The origin of the band's first window, in `input` or in `buffer`.
+  const std::byte* fetch(const Band& band, const std::byte* input, std::byte padding,
+                         std::byte* buffer) const;
+  /// Bytes between neighbouring positions of what `fetch` gives.
+  int64_t pitch(int axis) const { return pitches_[axis]; }
+  /// Bytes from a window's origin to one of its taps.
+  int64_t tap_offset(int64_t tap) const;
+
+ private:
+  void cut(const Options& options);
+
+  Spatial<WindowAxis> window_;
+  Geometry geometry_;
+  int64_t column_multiple_;
+  int64_t planes_;
+  Spatial<int64_t> cuts_ = {1, 1, 1};
+  Spatial<int64_t> input_pitches_ = {};
+  Spatial<int64_t> pitches_ = {};
+  bool copies_;
+};
+
+}  // namespace octavo::cpu

@@ -1,0 +1,173 @@
+#include "octavo/kernels/cpu/layers/convolution.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "octavo/base/integer.h"
+#include "octavo/tensor/memory.h"
+
+namespace octavo::cpu {
+namespace {
+
+/// Weights that one task goes through. They stay in the second-level cache from band to band.
+constexpr int64_t kTaskWeightBytes = 300'000;
+/// Below this, all of a layer's weights stay in the first-level cache, and its bands should too.
+constexpr int64_t kSmallWeightBytes = 24'000;
+constexpr int64_t kSmallBandBytes = 24'000;
+constexpr int64_t kLargeBandBytes = 256'000;
+/// Fewer pixels than this would not pay for a pass over the weights.
+constexpr int64_t kLeastBandPixels = 48;
+/// Vector operations that make a task worth handing to another thread.
+constexpr int64_t kLeastTaskWork = 8'000;
+
+/// What a worker's scratch begins with. Tasks that follow each other often share their band.
+struct FetchedBand {
+  int64_t index = -1;
+  const std::byte* origin = nullptr;
+};
+
+bool is_pointwise(const Spatial<WindowAxis>& window, const Geometry& geometry) {
+  return geometry.input == geometry.output && geometry.padding == Spatial<int64_t>{} &&
+         std::ranges::all_of(
+             window, [](const WindowAxis& axis) { return axis.size == 1 && axis.stride == 1; });
+}
+
+/// How many pixels of a depthwise layer to treat as one, so that the fewest lanes are idle.
+int64_t best_repeats(const PackedLayer& packed, int64_t channels, int64_t columns) {
+  const int64_t width = int64_t{kDepthwiseVectors} * packed.lanes;
+  int64_t best = 1;
+  for (int64_t repeats = 2; repeats <= packed.pixel_repeats; ++repeats) {
+    const bool better =
+        ceil_div(repeats * channels, width) * best < ceil_div(best * channels, width) * repeats;
+    if (better && columns % repeats == 0) best = repeats;
+  }
+  return best;
+}
+
+}  // namespace
+
+Convolution::Convolution(Isa isa, const Filters& filters, const Arithmetic& arithmetic)
+    : packed_(filters.group_inputs == 1 && filters.group_outputs == 1
+                  ? pack_depthwise(isa, filters, arithmetic)
+                  : pack_matrix(isa, filters, arithmetic)),
+      window_(filters.window),
+      pixel_bytes_(filters.inputs() * (arithmetic.input ? 1 : int64_t{sizeof(float)})),
+      outputs_(filters.outputs()),
+      padding_(static_cast<std::byte>(arithmetic.input.value_or(Affine{}).zero_point)) {}
+
+struct Convolution::Schedule::Division {
+  Geometry geometry;
+  Bands::Options bands;
+  int64_t panels = 0;
+  int64_t panel_groups = 1;
+};
+
+Convolution::Schedule::Division Convolution::Schedule::divide(const Convolution& layer,
+                                                              const Geometry& geometry,
+                                                              int threads) {
+  const PackedLayer& packed = layer.packed_;
+  const int64_t pixels = geometry.output_pixels();
+  Division division{geometry,
+                    {.pixel_bytes = layer.pixel_bytes_, .always_copy = packed.reads_beyond},
+                    std::ssize(packed.panels)};
+  if (is_pointwise(layer.window_, geometry))
+    division.geometry = {1, {1, 1, pixels}, {1, 1, pixels}};
+
+  int64_t weight_bytes = packed.weight_bytes;
+  if (layer.is_depthwise()) {
+    const int64_t repeats = best_repeats(packed, layer.outputs_, division.geometry.output[kWidth]);
+    division.bands.column_multiple = repeats;
+    division.panels = ceil_div(repeats * layer.outputs_, packed.panels.front().channels);
+    weight_bytes /= packed.pixel_repeats;
+  }
+
+  const int64_t work =
+      pixels * ((weight_bytes / (packed.lanes * kStepBytes)) + (layer.outputs_ / 4));
+  const int64_t sharers = std::clamp<int64_t>(work / kLeastTaskWork, 1, threads);
+  // Threads divide whichever is larger, the weights or the pixels, and all read the other.
+  const bool by_panels = !layer.is_depthwise() && weight_bytes > pixels * layer.pixel_bytes_;
+  const int64_t groups = layer.is_depthwise() ? 1 : ceil_div(weight_bytes, kTaskWeightBytes);
+  division.panel_groups = std::min(division.panels, round_up(groups, by_panels ? sharers : 1));
+  division.bands.count_multiple = sharers / std::gcd(sharers, division.panel_groups);
+  if (division.panel_groups >= 4 * sharers) division.bands.count_multiple = 1;
+
+  const int64_t stride_area = layer.window_[kHeight].stride * layer.window_[kWidth].stride;
+  const int64_t band_bytes = weight_bytes < kSmallWeightBytes ? kSmallBandBytes : kLargeBandBytes;
+  const int64_t bytes_per_pixel =
+      (layer.pixel_bytes_ * std::min<int64_t>(stride_area, std::ssize(packed.taps))) +
+      (layer.outputs_ * layer.output_size() / division.panel_groups);
+  division.bands.max_pixels = std::max(band_bytes / bytes_per_pixel, kLeastBandPixels);
+  return division;
+}
+
+Convolution::Schedule::Schedule(const Convolution& layer, const Geometry& geometry, int threads)
+    : Schedule(layer, divide(layer, geometry, threads), threads) {}
+
+Convolution::Schedule::Schedule(const Convolution& layer, const Division& division, int threads)
+    : layer_(&layer),
+      threads_(threads),
+      repeats_(division.bands.column_multiple),
+      panels_(division.panels),
+      panel_groups_(division.panel_groups),
+      bands_(layer.window_, division.geometry, division.bands) {
+  const PackedLayer& packed = layer.packed_;
+  for (const int64_t tap : packed.taps) offsets_.push_back(bands_.tap_offset(tap));
+  for (const int64_t step : packed.spill_steps) {
+    const int64_t byte = step * kStepBytes;
+    spill_offsets_.push_back(offsets_[byte / packed.segment_bytes] + (byte % packed.segment_bytes));
+  }
+}
+
+size_t Convolution::Schedule::worker_bytes() const { return kAlignment + bands_.buffer_bytes(); }
+
+void Convolution::Schedule::run(const LayerMemory& memory, ThreadPool& pool) const {
+  const size_t stride = worker_bytes();
+  for (int worker = 0; worker < threads_; ++worker)
+    new (memory.scratch + (worker * stride)) FetchedBand;
+  pool.parallel_for(panel_groups_ * bands_.count(), [&](int64_t task, int worker) {
+    run_task(task, memory, memory.scratch + (worker * stride));
+  });
+}
+
+void Convolution::Schedule::run_task(int64_t task, const LayerMemory& memory,
+                                     std::byte* scratch) const {
+  const Convolution& layer = *layer_;
+  const PackedLayer& packed = layer.packed_;
+  const int64_t group = task / bands_.count();
+  const int64_t band_index = task % bands_.count();
+  const Bands::Band band = bands_.at(band_index);
+  auto& fetched = *reinterpret_cast<FetchedBand*>(scratch);
+  if (fetched.index != band_index) {
+    fetched = {band_index, bands_.fetch(band, memory.input, layer.padding_, scratch + kAlignment)};
+  }
+
+  const int64_t first_element = band.first_pixel * layer.outputs_;
+  TileJob job{
+      .pixel_step = repeats_ * layer.window_[kWidth].stride * bands_.pitch(kWidth),
+      .line_step = layer.window_[kHeight].stride * bands_.pitch(kHeight),
+      .columns = band.size[kWidth] / repeats_,
+      .pixels = band.size[kHeight] * band.size[kWidth] / repeats_,
+      .offsets = offsets_,
+      .segment_bytes = packed.segment_bytes,
+      .epilogue = &packed.epilogue,
+      .output_stride = repeats_ * layer.outputs_,
+      .residual = memory.residual + (first_element * packed.epilogue.residual_size),
+      .output = memory.output + (first_element * packed.epilogue.output_size),
+  };
+  const int64_t end = panels_ * (group + 1) / panel_groups_;
+  for (int64_t index = panels_ * group / panel_groups_; index < end; ++index) {
+    const Panel& panel = packed.panels[index];
+    job.input = fetched.origin + panel.input_offset;
+    job.spills = std::span(spill_offsets_).subspan(panel.first_spill, panel.spills);
+    job.weights = packed.weights.get() + panel.weight_offset;
+    job.vectors = panel.vectors;
+    // A panel is new to the cache in a group's first band, and the next group's after its last.
+    job.prefetch =
+        index + 1 < end ? band_index == 0 : band_index + 1 == bands_.count() && end < panels_;
+    job.first_channel = panel.first_channel;
+    job.channels = std::min(panel.channels, job.output_stride - panel.first_channel);
+    packed.tile(job);
+  }
+}
+
+}  // namespace octavo::cpu

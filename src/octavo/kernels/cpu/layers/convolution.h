@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "octavo/base/thread_pool.h"
+#include "octavo/kernels/cpu/layers/bands.h"
+#include "octavo/kernels/cpu/layers/packing.h"
+
+namespace octavo::cpu {
+
+/// A convolution with packed weights. A product with a constant matrix is one with a 1x1 window.
+class Convolution {
+ public:
+  /// No size in `filters` is 0. With integer weights, `sums_fit_int32` holds.
+  Convolution(Isa isa, const Filters& filters, const Arithmetic& arithmetic);
+
+  bool is_depthwise() const { return packed_.pixel_repeats > 0; }
+  /// Bytes in an element of the output.
+  int64_t output_size() const { return static_cast<int64_t>(packed_.epilogue.output_size); }
+
+  /// The convolution for one set of sizes, divided into tasks of one band and a few panels.
+  class Schedule {
+   public:
+    /// `layer` must outlive this.
+    Schedule(const Convolution& layer, const Geometry& geometry, int threads);
+
+    size_t scratch_bytes() const { return threads_ * worker_bytes(); }
+    void run(const LayerMemory& memory, ThreadPool& pool) const;
+
+   private:
+    struct Division;
+    static Division divide(const Convolution& layer, const Geometry& geometry, int threads);
+    Schedule(const Convolution& layer, const Division& division, int threads);
+
+    size_t worker_bytes() const;
+    void run_task(int64_t task, const LayerMemory& memory, std::byte* scratch) const;
+
+    const Convolution* layer_;
+    int threads_;
+    int64_t repeats_;  // Neighbouring pixels that are treated as one.
+    int64_t panels_;
+    int64_t panel_groups_;
+    Bands bands_;
+    std::vector<int64_t> offsets_;
+    std::vector<int64_t> spill_offsets_;
+  };
+
+ private:
+  PackedLayer packed_;
+  Spatial<WindowAxis> window_;
+  int64_t pixel_bytes_;  // Of the input.
+  int64_t outputs_;
+  std::byte padding_;  // Every byte of a padded element.
+};
+
+}  // namespace octavo::cpu

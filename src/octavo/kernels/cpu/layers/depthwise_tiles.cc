@@ -1,0 +1,150 @@
+// The tile of depthwise layers: a few pixels by four vectors of channels, summed in registers.
+#include "octavo/kernels/cpu/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "octavo/kernels/cpu/layers/depthwise_tiles.cc"
+#include <hwy/foreach_target.h>
+
+#include "octavo/kernels/cpu/layers/epilogue-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace octavo::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kVectors = kDepthwiseVectors;
+constexpr int64_t kChannels = int64_t{kVectors} * kLanes;
+constexpr int kPixels = kLanes == 16 ? 4 : 2;
+
+void run_float(const TileJob& job) {
+  const float* bias = job.epilogue->bias.data() + job.first_channel;
+  for (PixelWalker walker(job); walker.left() > 0;) {
+    const int64_t first_pixel = job.pixels - walker.left();
+    const int64_t count = std::min<int64_t>(kPixels, walker.left());
+    const std::byte* origins[kPixels];
+    walker.take(origins);
+    F32 sums[kPixels][kVectors];
+    OCTAVO_UNROLLED
+    for (int i = 0; i < kPixels * kVectors; ++i) {
+      sums[i / kVectors][i % kVectors] = hn::LoadU(kF32, bias + (i % kVectors * kLanes));
+    }
+    const auto* weights = reinterpret_cast<const float*>(job.weights);
+    for (const int64_t offset : job.offsets) {
+      OCTAVO_UNROLLED
+      for (int v = 0; v < kVectors; ++v, weights += kLanes) {
+        const F32 weight = hn::Load(kF32, weights);
+        OCTAVO_UNROLLED
+        for (int p = 0; p < kPixels; ++p) {
+          const auto* inputs = reinterpret_cast<const float*>(origins[p] + offset) + (v * kLanes);
+          sums[p][v] = hn::MulAdd(hn::LoadU(kF32, inputs), weight, sums[p][v]);
+        }
+      }
+    }
+    HWY_ALIGN float stored[kPixels * kChannels];
+    OCTAVO_UNROLLED
+    for (int i = 0; i < kPixels * kVectors; ++i) {
+      hn::Store(sums[i / kVectors][i % kVectors], kF32, stored + (i * kLanes));
+    }
+    finish_pixels<false, kVectors>(job, stored, first_pixel, count);
+  }
+}
+
+/// Adds two taps. Each lane of `mixed` has two channels of the first tap, then of the second.
+HWY_INLINE void add_taps(I32& even, I32& odd, I32 mixed, I32 even_weights, I32 odd_weights) {
+  if constexpr (kHasDotProduct) {
+    // The weights have zeros opposite the other channel's bytes.
+    even = add_byte_products(even, mixed, even_weights);
+    odd = add_byte_products(odd, mixed, odd_weights);
+  } else {
+    const auto words = hn::BitCast(hn::ScalableTag<uint16_t>(), mixed);
+    even = add_word_products(even, hn::And(mixed, hn::Set(kI32, 0x00FF00FF)), even_weights);
+    odd = add_word_products(odd, hn::BitCast(kI32, hn::ShiftRight<8>(words)), odd_weights);
+  }
+}
+
+/// Stores one pixel's sums in the order of their channels.
+HWY_INLINE void store_in_order(const I32 (&sums)[kVectors], float* to) {
+  HWY_ALIGN int32_t quads[kVectors][kLanes];
+  OCTAVO_UNROLLED
+  for (int v = 0; v < kVectors; v += 2) {
+    hn::Store(hn::InterleaveLower(kI32, sums[v], sums[v + 1]), kI32, quads[v]);
+    hn::Store(hn::InterleaveUpper(kI32, sums[v], sums[v + 1]), kI32, quads[v + 1]);
+  }
+  OCTAVO_UNROLLED
+  for (int quad = 0; quad < kLanes; ++quad) {
+    std::memcpy(to + (quad * 4), &quads[quad % kVectors][quad / kVectors * 4], 4 * sizeof(float));
+  }
+}
+
+void run_int8(const TileJob& job) {
+  HWY_ALIGN static constexpr uint8_t kChannelOrder[16] = {0, 4,  1, 5,  2,  6,  3,  7,
+                                                          8, 12, 9, 13, 10, 14, 11, 15};
+  const auto* initial = reinterpret_cast<const int32_t*>(job.weights);
+  const auto* scale = reinterpret_cast<const float*>(initial + kChannels);
+  const float* bias = scale + kChannels;
+  const bool is_direct = job.epilogue->direct;
+  const DirectEpilogue direct(*job.epilogue);
+  const std::span<const int64_t> offsets = job.offsets;
+  const int64_t stride = job.output_stride;
+  const int64_t channels = job.channels;
+  auto* output = reinterpret_cast<uint8_t*>(job.output) + job.first_channel;
+
+  PixelWalker walker(job);
+  for (int64_t first_pixel = 0; walker.left() > 0; first_pixel += kPixels) {
+    const int64_t count = std::min<int64_t>(kPixels, walker.left());
+    const std::byte* origins[kPixels];
+    walker.take(origins);
+    I32 sums[kPixels][kVectors];
+    OCTAVO_UNROLLED
+    for (int i = 0; i < kPixels * kVectors; ++i) {
+      sums[i / kVectors][i % kVectors] = hn::Load(kI32, initial + (i % kVectors * kLanes));
+    }
+    const int32_t* weights = initial + (3 * kChannels);
+    size_t tap = 0;
+    do {
+      I32 pair[kVectors];
+      OCTAVO_UNROLLED
+      for (int v = 0; v < kVectors; ++v, weights += kLanes) pair[v] = hn::Load(kI32, weights);
+      OCTAVO_UNROLLED
+      for (int p = 0; p < kPixels; ++p) {
+        const auto* origin = reinterpret_cast<const uint8_t*>(origins[p]);
+        const auto first = hn::BitCast(kI16, hn::LoadU(kU8, origin + offsets[tap]));
+        const auto second = hn::BitCast(kI16, hn::LoadU(kU8, origin + offsets[tap + 1]));
+        add_taps(sums[p][0], sums[p][1],
+                 hn::BitCast(kI32, hn::InterleaveLower(kI16, first, second)), pair[0], pair[1]);
+        add_taps(sums[p][2], sums[p][3],
+                 hn::BitCast(kI32, hn::InterleaveUpper(kI16, first, second)), pair[2], pair[3]);
+      }
+      tap += 2;
+    } while (tap < offsets.size());
+
+    if (is_direct) {
+      OCTAVO_UNROLLED
+      for (int p = 0; p < kPixels; ++p) {
+        if (p >= count) break;
+        const U8 bytes = hn::TableLookupBytes(direct.apply(sums[p], scale, bias),
+                                              hn::LoadDup128(kU8, kChannelOrder));
+        store_first(bytes, kU8, output + ((first_pixel + p) * stride), channels);
+      }
+    } else {
+      HWY_ALIGN float stored[kPixels * kChannels];
+      OCTAVO_UNROLLED
+      for (int p = 0; p < kPixels; ++p) store_in_order(sums[p], stored + (p * kChannels));
+      finish_pixels<true, kVectors>(job, stored, first_pixel, count);
+    }
+  }
+}
+
+}  // namespace
+
+DepthwiseTiles depthwise_tiles() { return {kLanes, kHasDotProduct, run_float, run_int8}; }
+
+}  // namespace octavo::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace octavo::cpu {
+
+DepthwiseTiles depthwise_tiles(Isa isa) { return OCTAVO_DISPATCH(isa, depthwise_tiles)(); }
+
+}  // namespace octavo::cpu
+#endif

@@ -1,0 +1,106 @@
+#include "octavo/kernels/cpu/layers/epilogue.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "octavo/kernels/cpu/layers/tiles.h"
+
+namespace octavo::cpu {
+namespace {
+
+constexpr double kInt32Limit = std::numeric_limits<int32_t>::max();
+
+/// Whether `steps` is a whole number, but for the rounding of float32 scales.
+bool is_whole(double steps) {
+  return std::abs(steps - std::nearbyint(steps)) <= 2e-7 * std::abs(steps);
+}
+
+}  // namespace
+
+WeightTotals WeightTotals::of(std::span<const float> weights) {
+  WeightTotals totals;
+  for (const float weight : weights) {
+    const auto whole = static_cast<int32_t>(weight);
+    totals.sum += whole;
+    totals.magnitude += std::abs(whole);
+  }
+  return totals;
+}
+
+void Epilogue::set_output(Isa isa, const Arithmetic& arithmetic) {
+  low = -std::numeric_limits<float>::infinity();
+  high = std::numeric_limits<float>::infinity();
+  if (arithmetic.activation && arithmetic.activation->kind == UnaryKind::Clip) {
+    clamps = true;
+    low = arithmetic.activation->alpha;
+    high = arithmetic.activation->beta;
+  } else if (arithmetic.activation) {
+    function = *arithmetic.activation;
+    activation = unary_kernel(isa, function.kind);
+  }
+  if (const auto& output = arithmetic.output) {
+    output_size = 1;
+    zero_point = static_cast<int16_t>(output->zero_point);
+    const auto in_steps = [&](float bound) {
+      return std::clamp<float>(std::nearbyint(bound / output->scale),
+                               static_cast<float>(-zero_point),
+                               static_cast<float>(255 - zero_point));
+    };
+    low = in_steps(low);
+    high = in_steps(high);
+  }
+}
+
+Epilogue::Epilogue(Isa isa, const Arithmetic& arithmetic, int64_t channels,
+                   std::span<const WeightTotals> totals, int64_t repeats) {
+  set_output(isa, arithmetic);
+
+  // The real value of one unit of x: at first, when the residual is added, and after that. Scaling
+  // is folded into the earliest multiplication that the arithmetic allows.
+  const std::optional<Affine>& input = arithmetic.input;
+  const double output_unit = arithmetic.output ? arithmetic.output->scale : 1;
+  const double last_unit = input && activation == nullptr ? output_unit : 1;
+  const double added_unit = arithmetic.rounding ? arithmetic.rounding->scale : last_unit;
+  const double first_unit = input ? added_unit : 1;
+  output_gain = static_cast<float>(last_unit / output_unit);
+  if (arithmetic.rounding) {
+    rounds = true;
+    rounding_gain = static_cast<float>(first_unit / added_unit);
+    rounding_low = static_cast<float>(-arithmetic.rounding->zero_point);
+    rounding_high = rounding_low + 255;
+  }
+  if (arithmetic.has_residual) {
+    const Affine residual = arithmetic.residual.value_or(Affine{});
+    residual_size = arithmetic.residual ? 1 : sizeof(float);
+    gain = static_cast<float>(added_unit / last_unit);
+    residual_gain = static_cast<float>(residual.scale / last_unit);
+    residual_offset = static_cast<float>(-residual.zero_point) * residual_gain;
+  }
+
+  direct = input && arithmetic.output && !arithmetic.has_residual && activation == nullptr;
+  const int64_t count = channels * repeats;
+  bias.resize(count + kWidestTile);
+  scale.resize(input ? bias.size() : 0);
+  initial.resize(scale.size());
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t channel = i % channels;
+    double real_bias = arithmetic.bias.empty() ? 0 : arithmetic.bias[channel];
+    if (input) {
+      const double sum_unit = double{input->scale} * arithmetic.weight_scales[channel];
+      const double bias_steps = real_bias / sum_unit;
+      const double bound = static_cast<double>(totals[channel].bound()) + std::abs(bias_steps);
+      int64_t start = -input->zero_point * totals[channel].sum;
+      if (bound < kInt32Limit && is_whole(bias_steps)) {
+        start += std::llrint(bias_steps);
+        real_bias = 0;
+      }
+      initial[i] = static_cast<int32_t>(start);  // It may wrap; the finished sum cannot.
+      scale[i] = static_cast<float>(sum_unit / first_unit);
+      direct = direct && bound * std::abs(scale[i]) < kInt32Limit / 2;
+    }
+    bias[i] = static_cast<float>(real_bias / first_unit);
+  }
+}
+
+}  // namespace octavo::cpu

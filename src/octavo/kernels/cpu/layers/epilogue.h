@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "octavo/kernels/cpu/layers/layer.h"
+#include "octavo/kernels/cpu/unary.h"
+
+namespace octavo::cpu {
+
+/// The sums of one output channel's integer weights.
+struct WeightTotals {
+  int64_t sum = 0;
+  int64_t magnitude = 0;
+
+  static WeightTotals of(std::span<const float> weights);
+  /// The most that the channel's sum of products can be, either way.
+  int64_t bound() const { return 255 * magnitude; }
+};
+
+/// Arithmetic, reduced to the constants that turn a tile's sums into outputs:
+///
+///     x = sum * scale[c] + bias[c]               integer sums only
+///     x = round(clamp(x * rounding_gain, ...))   if `rounds`
+///     x = x * gain + residual * ... + ...        if there is a residual
+///     x = activation(x)
+///     out = clamp(x * output_gain, low, high)    and for uint8, rounded, plus the zero point
+///
+/// Each instruction set does just these operations, fused where they are written so, which makes
+/// their results from integer sums the same.
+struct Epilogue {
+  /// `totals` has an entry for each channel if the sums are integers. The per-channel constants are
+  /// laid out `repeats` times over, and are followed by zeros for a tile's full width.
+  Epilogue(Isa isa, const Arithmetic& arithmetic, int64_t channels,
+           std::span<const WeightTotals> totals, int64_t repeats = 1);
+
+  /// What each sum starts from: the bias, and for integers the input's zero point. Float sums start
+  /// from `bias`.
+  std::vector<int32_t> initial;
+  std::vector<float> scale;
+  std::vector<float> bias;
+
+  bool rounds = false;
+  float rounding_gain = 1;
+  float rounding_low = 0;
+  float rounding_high = 0;
+
+  size_t residual_size = 0;  ///< Bytes in an element; 0 without a residual.
+  float gain = 1;
+  float residual_gain = 1;
+  float residual_offset = 0;
+
+  UnaryKernel activation = nullptr;  ///< Null for none, and for a clip.
+  UnaryFunction function;
+
+  size_t output_size = sizeof(float);
+  bool clamps = false;
+  float output_gain = 1;
+  float low = 0;
+  float high = 0;
+  int16_t zero_point = 0;
+
+  /// Integer sums that go straight to uint8 and cannot overflow on the way, which a tile finishes
+  /// in registers.
+  bool direct = false;
+
+ private:
+  void set_output(Isa isa, const Arithmetic& arithmetic);
+};
+
+}  // namespace octavo::cpu

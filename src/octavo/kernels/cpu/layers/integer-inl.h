@@ -1,0 +1,121 @@
+// The integer instructions that Highway lacks: a few lines for each instruction set.
+#if defined(OCTAVO_KERNELS_CPU_LAYERS_INTEGER_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OCTAVO_KERNELS_CPU_LAYERS_INTEGER_INL_H
+#undef OCTAVO_KERNELS_CPU_LAYERS_INTEGER_INL_H
+#else
+#define OCTAVO_KERNELS_CPU_LAYERS_INTEGER_INL_H
+#endif
+
+#include <algorithm>
+#include <cmath>
+
+#include "octavo/kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace octavo::cpu::HWY_NAMESPACE {
+
+inline constexpr bool kHasDotProduct = HWY_TARGET == HWY_AVX3_DL;
+inline constexpr bool kSaturatingPairs = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
+
+// add_byte_products: each lane of `sums`, plus the products of the four unsigned bytes of `inputs`
+// and the four signed bytes of `weights` in that lane.
+//
+// add_word_products: the same for two signed 16-bit numbers from each.
+//
+// narrow: saturate(sum + zero_point) as bytes. Each 128-bit block has four lanes of a, b, c and d.
+
+#if HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+
+#undef OCTAVO_X86
+#if HWY_TARGET == HWY_AVX2
+#define OCTAVO_X86(intrinsic) _mm256_##intrinsic
+#else
+#define OCTAVO_X86(intrinsic) _mm512_##intrinsic
+#endif
+
+// The accumulating instructions are assembly because GCC otherwise copies or spills the sums.
+HWY_INLINE I32 add_word_products(I32 sums, I32 inputs, I32 weights) {
+  const auto products = OCTAVO_X86(madd_epi16)(inputs.raw, weights.raw);
+  asm("vpaddd %1, %0, %0" : "+v"(sums.raw) : "v"(products));
+  return sums;
+}
+
+HWY_INLINE I32 add_byte_products(I32 sums, I32 inputs, I32 weights) {
+#if HWY_TARGET == HWY_AVX3_DL
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(inputs.raw), "v"(weights.raw));
+#else
+  I32 pairs;
+  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+v"(sums.raw), "=&v"(pairs.raw)
+      : "v"(inputs.raw), "v"(weights.raw), "v"(hn::Set(kI16, 1).raw));
+#endif
+  return sums;
+}
+
+HWY_INLINE U8 narrow(I32 a, I32 b, I32 c, I32 d, int16_t zero_point) {
+  const auto shift = hn::Set(kI16, zero_point).raw;
+  const auto low = OCTAVO_X86(adds_epi16)(OCTAVO_X86(packs_epi32)(a.raw, b.raw), shift);
+  const auto high = OCTAVO_X86(adds_epi16)(OCTAVO_X86(packs_epi32)(c.raw, d.raw), shift);
+  return U8{OCTAVO_X86(packus_epi16)(low, high)};
+}
+
+#else
+
+/// Bits `kFirst` and up of each lane, `kBits` of them, as a signed number.
+template <int kFirst, int kBits>
+HWY_INLINE I32 signed_field(I32 packed) {
+  return hn::ShiftRight<32 - kBits>(hn::ShiftLeft<32 - kBits - kFirst>(packed));
+}
+
+HWY_INLINE I32 add_word_products(I32 sums, I32 inputs, I32 weights) {
+  const I32 low = hn::Mul(signed_field<0, 16>(inputs), signed_field<0, 16>(weights));
+  const I32 high = hn::Mul(signed_field<16, 16>(inputs), signed_field<16, 16>(weights));
+  return hn::Add(sums, hn::Add(low, high));
+}
+
+HWY_INLINE I32 add_byte_products(I32 sums, I32 inputs, I32 weights) {
+  const I32 low_bytes = hn::Set(kI32, 0x00FF00FF);
+  const auto words = hn::BitCast(kI16, weights);
+  const I32 even = hn::BitCast(kI32, hn::ShiftRight<8>(hn::ShiftLeft<8>(words)));
+  const I32 odd = hn::BitCast(kI32, hn::ShiftRight<8>(words));
+  sums = add_word_products(sums, hn::And(inputs, low_bytes), even);
+  return add_word_products(sums, hn::And(hn::ShiftRight<8>(inputs), low_bytes), odd);
+}
+
+HWY_INLINE U8 narrow(I32 a, I32 b, I32 c, I32 d, int16_t zero_point) {
+  const hn::Half<decltype(kU8)> half;
+  const auto bytes = [&](I32 sums) {
+    return hn::DemoteTo(kU8Narrow, hn::Add(sums, hn::Set(kI32, zero_point)));
+  };
+  return hn::Combine(kU8, hn::Combine(half, bytes(d), bytes(c)),
+                     hn::Combine(half, bytes(b), bytes(a)));
+}
+
+#endif
+
+/// Puts the result of `narrow` in order: all of a, then b, c and d.
+HWY_INLINE U8 in_lane_order(U8 blocks) {
+  if constexpr (kLanes == 4) return blocks;
+  HWY_ALIGN static constexpr std::array<int32_t, kLanes> kOrder = [] {
+    std::array<int32_t, kLanes> order{};
+    for (int i = 0; i < kLanes; ++i) order[i] = (i % (kLanes / 4) * 4) + (i / (kLanes / 4));
+    return order;
+  }();
+  const auto order = hn::SetTableIndices(kI32, kOrder.data());
+  return hn::BitCast(kU8, hn::TableLookupLanes(hn::BitCast(kI32, blocks), order));
+}
+
+/// a * b + c with one rounding, on every instruction set.
+HWY_INLINE F32 fused_mul_add(F32 a, F32 b, F32 c) {
+#if HWY_TARGET == HWY_EMU128
+  for (int i = 0; i < kLanes; ++i) c.raw[i] = std::fma(a.raw[i], b.raw[i], c.raw[i]);
+  return c;
+#else
+  return hn::MulAdd(a, b, c);
+#endif
+}
+
+}  // namespace octavo::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,184 @@
+// The tile of every dense layer: a few pixels by a few vectors of channels, summed in registers.
+//
+// A step broadcasts four bytes from each pixel, which are one float or four uint8, and multiplies
+// them with the panel's next vectors. Float and integer tiles differ in that one instruction.
+#include "octavo/base/integer.h"
+#include "octavo/kernels/cpu/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "octavo/kernels/cpu/layers/matrix_tiles.cc"
+#include <hwy/foreach_target.h>
+
+#include "octavo/kernels/cpu/layers/epilogue-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace octavo::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr bool kManyRegisters = kLanes == 16 || HWY_TARGET == HWY_NEON;
+constexpr int kMaxVectors = kManyRegisters ? 4 : 2;
+constexpr int64_t kVectorBytes = int64_t{kLanes} * 4;
+
+/// As many pixels as leave registers for the weights and the products.
+constexpr int pixels_in_tile(bool integer, int vectors) {
+  if (HWY_TARGET == HWY_EMU128) return 3;
+  if (kManyRegisters) return vectors == 4 ? 6 : 8;
+  if (vectors == 1) return 8;
+  return integer ? 5 : 6;
+}
+
+HWY_INLINE I32 accumulate(I32 sums, I32 inputs, I32 weights) {
+  return add_byte_products(sums, inputs, weights);
+}
+HWY_INLINE F32 accumulate(F32 sums, F32 inputs, F32 weights) {
+  return hn::MulAdd(inputs, weights, sums);
+}
+
+template <class Sum, int kPixels, int kVectors>
+HWY_INLINE void step(hn::Vec<hn::ScalableTag<Sum>> (&sums)[kPixels][kVectors],
+                     const std::byte* const (&origins)[kPixels], int64_t offset,
+                     const std::byte* weights) {
+  const hn::ScalableTag<Sum> tag;
+  hn::Vec<decltype(tag)> panel[kVectors];
+  OCTAVO_UNROLLED
+  for (int v = 0; v < kVectors; ++v) {
+    panel[v] = hn::Load(tag, reinterpret_cast<const Sum*>(weights + (v * kVectorBytes)));
+  }
+  OCTAVO_UNROLLED
+  for (int p = 0; p < kPixels; ++p) {
+    Sum word;
+    std::memcpy(&word, origins[p] + offset, sizeof(word));
+    const auto inputs = hn::Set(tag, word);
+    OCTAVO_UNROLLED
+    for (int v = 0; v < kVectors; ++v) sums[p][v] = accumulate(sums[p][v], inputs, panel[v]);
+  }
+}
+
+/// How far a job has come.
+struct Cursor {
+  PixelWalker walker;
+  uintptr_t prefetch;
+  uintptr_t prefetch_step;
+};
+
+template <class Sum, int kPixels, int kVectors>
+HWY_NOINLINE void run_tiles(const TileJob& job, Cursor& cursor, int64_t tiles) {
+  constexpr bool kInteger = std::is_same_v<Sum, int32_t>;
+  const hn::ScalableTag<Sum> tag;
+  const Epilogue& epilogue = *job.epilogue;
+  const Sum* initial = nullptr;
+  if constexpr (kInteger) {
+    initial = epilogue.initial.data() + job.first_channel;
+  } else {
+    initial = epilogue.bias.data() + job.first_channel;
+  }
+
+  for (; tiles > 0; --tiles) {
+    const int64_t first_pixel = job.pixels - cursor.walker.left();
+    const int64_t count = std::min<int64_t>(kPixels, cursor.walker.left());
+    const std::byte* origins[kPixels];
+    cursor.walker.take(origins);
+    hn::Vec<decltype(tag)> sums[kPixels][kVectors];
+    OCTAVO_UNROLLED
+    for (int p = 0; p < kPixels; ++p) {
+      OCTAVO_UNROLLED
+      for (int v = 0; v < kVectors; ++v) sums[p][v] = hn::LoadU(tag, initial + (v * kLanes));
+    }
+
+    const std::byte* weights = job.weights;
+    uintptr_t prefetch = cursor.prefetch;
+    const uintptr_t prefetch_step = cursor.prefetch_step;
+    const int64_t* segment = job.offsets.data();
+    const int64_t* const last_segment = &job.offsets.back();
+    do {  // Loops that may run no times make GCC keep a second copy of the sums.
+      int64_t offset = *segment;
+      const int64_t end = offset + job.segment_bytes;
+      do {
+        step<Sum>(sums, origins, offset, weights);
+        __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
+        prefetch += prefetch_step;
+        weights += kVectors * kVectorBytes;
+        offset += kStepBytes;
+      } while (offset < end);
+    } while (segment++ != last_segment);
+    cursor.prefetch = prefetch;
+
+    if constexpr (kInteger) {
+      for (const int64_t offset : job.spills) {
+        step<Sum>(sums, origins, offset, weights);
+        weights += kVectors * kVectorBytes;
+      }
+      if (epilogue.direct) {
+        const DirectEpilogue direct(epilogue);
+        const float* scale = epilogue.scale.data() + job.first_channel;
+        const float* bias = epilogue.bias.data() + job.first_channel;
+        const int64_t stride = job.output_stride;
+        const int64_t channels = job.channels;
+        auto* output =
+            reinterpret_cast<uint8_t*>(job.output) + (first_pixel * stride) + job.first_channel;
+        OCTAVO_UNROLLED
+        for (int p = 0; p < kPixels; ++p) {
+          if (p >= count) break;
+          const U8 bytes = in_lane_order(direct.apply(sums[p], scale, bias));
+          store_bytes<kVectors>(bytes, output + (p * stride), channels);
+        }
+        continue;
+      }
+    }
+    HWY_ALIGN float stored[kPixels * kVectors * kLanes];
+    OCTAVO_UNROLLED
+    for (int p = 0; p < kPixels; ++p) {
+      OCTAVO_UNROLLED
+      for (int v = 0; v < kVectors; ++v) {
+        hn::Store(hn::BitCast(kF32, sums[p][v]), kF32, stored + (((p * kVectors) + v) * kLanes));
+      }
+    }
+    finish_pixels<kInteger, kVectors>(job, stored, first_pixel, count);
+  }
+}
+
+/// Covers the pixels with full tiles and tiles of one pixel fewer, so that none is mostly idle.
+template <class Sum, int kVectors>
+void run_panel(const TileJob& job) {
+  constexpr int kPixels = pixels_in_tile(std::is_same_v<Sum, int32_t>, kVectors);
+  constexpr int64_t kStepWeights = kVectors * kVectorBytes;
+  constexpr int64_t kCacheLine = 64;
+  const int64_t tiles = ceil_div(job.pixels, kPixels);
+  // The next panel is fetched at an even pace while this one is used, a line a step at most.
+  Cursor cursor{PixelWalker(job), reinterpret_cast<uintptr_t>(job.weights), 0};
+  if (job.prefetch) {
+    const int64_t steps =
+        (std::ssize(job.offsets) * job.segment_bytes / kStepBytes) + std::ssize(job.spills);
+    cursor.prefetch += steps * kStepWeights;
+    cursor.prefetch_step = std::min(kCacheLine, ceil_div(kStepWeights, tiles));
+  }
+  if (job.pixels <= 2) return run_tiles<Sum, 1, kVectors>(job, cursor, job.pixels);
+  const int64_t short_tiles = std::min(tiles, (tiles * kPixels) - job.pixels);
+  run_tiles<Sum, kPixels, kVectors>(job, cursor, tiles - short_tiles);
+  run_tiles<Sum, kPixels - 1, kVectors>(job, cursor, short_tiles);
+}
+
+template <class Sum, int kVectors = kMaxVectors>
+void run_job(const TileJob& job) {
+  if constexpr (kVectors > 1) {
+    if (job.vectors < kVectors) return run_job<Sum, kVectors - 1>(job);
+  }
+  run_panel<Sum, kVectors>(job);
+}
+
+}  // namespace
+
+MatrixTiles matrix_tiles() {
+  return {kLanes, kMaxVectors, kSaturatingPairs, run_job<float>, run_job<int32_t>};
+}
+
+}  // namespace octavo::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace octavo::cpu {
+
+MatrixTiles matrix_tiles(Isa isa) { return OCTAVO_DISPATCH(isa, matrix_tiles)(); }
+
+}  // namespace octavo::cpu
+#endif

@@ -1,0 +1,72 @@
+#include "backends/cpu/check.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "octavo/ir/text.h"
+#include "octavo/reference/reference.h"
+#include "octavo/runtime/context.h"
+
+namespace octavo::testing {
+namespace {
+
+Tensor before_guard_page(const Tensor& tensor) {
+  const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
+  const size_t usable = (tensor.byte_size() + page - 1) / page * page;
+  void* memory =
+      ::mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  std::byte* guard = static_cast<std::byte*>(memory) + usable;
+  ::mprotect(guard, page, PROT_NONE);
+  std::copy_n(tensor.data(), tensor.byte_size(), guard - tensor.byte_size());
+  const std::shared_ptr<void> owner(memory, [=](void* mapped) { ::munmap(mapped, usable + page); });
+  return Tensor::borrow(tensor.dtype(), tensor.shape(), guard - tensor.byte_size(), owner);
+}
+
+std::vector<std::string> kernel_names(const Plan& plan) {
+  std::vector<std::string> names;
+  for (const Plan::Entry& entry : plan.entries()) {
+    if (entry.step.kernel) names.push_back(entry.step.kernel_name);
+  }
+  return names;
+}
+
+}  // namespace
+
+std::vector<std::string> kernel_names(const Graph& graph, cpu::Isa isa) {
+  return kernel_names(cpu::compile(graph, isa));
+}
+
+::testing::AssertionResult matches_reference(const Graph& graph, const std::vector<Tensor>& inputs,
+                                             const Tolerance& tolerance) {
+  static ThreadPool one_thread(1);
+  static ThreadPool three_threads(3);
+  const std::vector<Tensor> expected = reference::run(graph, inputs);
+  std::vector<Tensor> guarded(inputs.size());
+  std::ranges::transform(inputs, guarded.begin(), before_guard_page);
+
+  std::optional<std::vector<Tensor>> first;
+  for (const cpu::Isa isa : cpu::supported_isas()) {
+    const auto failure = [&](const std::string& what) {
+      return ::testing::AssertionFailure() << to_string(isa) << ": " << what << "\n"
+                                           << to_text(graph);
+    };
+    const Plan plan = cpu::compile(graph, isa);
+    if (std::ranges::count(kernel_names(plan), "reference") > 0)
+      return failure("a step is on the reference");
+    const std::vector<Tensor> found = Context(plan, one_thread).run(guarded);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const auto close = all_close(found[i], expected[i], tolerance.absolute, tolerance.relative);
+      if (!close) return failure("output " + std::to_string(i) + ", " + close.message());
+    }
+    if (Context(plan, three_threads).run(guarded) != found)
+      return failure("threads change the result");
+    if (!first) first = found;
+    if (tolerance.same_on_every_isa && found != *first) return failure("differs from scalar");
+  }
+  return ::testing::AssertionSuccess();
+}
+
+}  // namespace octavo::testing
