@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,6 +31,10 @@ class Dim {
   bool is(int64_t constant) const { return is_constant() && offset_ == constant; }
   /// The value of a constant Dim.
   int64_t constant() const;
+  /// Whether it is at least 0 in every call.
+  bool is_non_negative() const { return is_constant() ? offset_ >= 0 : non_negative_; }
+  /// The same Dim, for a caller who knows that it is at least 0.
+  Dim non_negative() const;
 
   /// Whether the two are equal in every call.
   friend bool same(const Dim& a, const Dim& b) {
@@ -44,18 +49,30 @@ class Dim {
   friend Dim operator+(const Dim& a, const Dim& b);
   friend Dim operator-(const Dim& a, const Dim& b);
   friend Dim operator*(const Dim& a, const Dim& b);
-  /// Rounds down. Unknown unless the divisor is positive or a symbol.
+  /// Rounds down, and cancels common factors. Unknown unless the divisor is positive or a symbol.
   friend Dim operator/(const Dim& a, const Dim& b);
+  /// Whichever of two sizes is not 1, given that they do broadcast.
+  friend Dim broadcast(const Dim& a, const Dim& b);
 
  private:
   static constexpr uint64_t kNoSymbol = 0;
   static constexpr uint64_t kUnknown = 1;
 
+  /// A product or a broadcast keeps its operands, so that their order and grouping do not matter.
+  struct Parts;
+  struct Factors;
+
   Dim(uint64_t symbol, int64_t offset) : symbol_(symbol), offset_(offset) {}
-  static Dim commutative(std::string_view function, const Dim& a, const Dim& b);
+  static bool precedes(const Dim& a, const Dim& b);
+  static Dim combine(std::string_view function, std::vector<Dim> operands);
+  std::vector<Dim> operands(std::string_view function) const;
+  Dim with_offset(int64_t offset) const;
+  Dim non_negative_if(const Dim& a, const Dim& b) const;
 
   uint64_t symbol_ = kNoSymbol;
   int64_t offset_ = 0;
+  std::shared_ptr<const Parts> parts_;
+  bool non_negative_ = false;
 };
 
 using Dims = std::vector<Dim>;

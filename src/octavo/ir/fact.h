@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "octavo/ir/dim.h"
 #include "octavo/tensor.h"
@@ -13,7 +14,8 @@ struct Fact {
   Dims dims;
   /// The value itself.
   std::optional<Tensor> constant;
-  /// The contents of a short integer scalar or vector that is made from shapes.
+  /// The contents of a short integer or bool scalar or vector that is made from shapes. Some may be
+  /// unknown.
   std::optional<Dims> elements;
 
   static Fact of(const Tensor& tensor) { return {tensor.dtype(), to_dims(tensor.shape()), tensor}; }
@@ -22,5 +24,11 @@ struct Fact {
   /// kOpen where a size is not constant.
   Shape shape() const { return to_shape(dims); }
 };
+
+/// "float32[?,3,224,224]"
+std::string to_string(const Fact& fact);
+
+/// Throws an InputError if the constant sizes or the rank are such that no tensor could have them.
+void check_dims(const Dims& dims);
 
 }  // namespace octavo

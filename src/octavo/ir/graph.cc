@@ -15,6 +15,7 @@ ValueId Graph::add_value(std::string name, Fact fact, NodeId producer) {
 
 ValueId Graph::add_input(std::string name, DType dtype, const Shape& shape,
                          std::vector<std::string> dim_names) {
+  with_context(fmt::format("input '{}'", name), [&] { check_dims(to_dims(shape)); });
   const ValueId id = add_value(name, {dtype, to_dims(shape)}, kNoNode);
   dim_names.resize(shape.size());
   inputs_.push_back({std::move(name), id, std::move(dim_names)});

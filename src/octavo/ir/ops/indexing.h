@@ -6,6 +6,14 @@
 
 namespace octavo::op {
 
+[[noreturn]] void fail_index(int64_t index, int64_t size);
+
+/// The position that `index` names along an axis of `size`, or an InputError.
+inline int64_t resolve_index(int64_t index, int64_t size) {
+  if (index < -size || index >= size) fail_index(index, size);
+  return index < 0 ? index + size : index;
+}
+
 /// (x, indices) -> x with `axis` replaced by the axes of `indices`.
 struct Gather {
   static constexpr auto kName = "Gather";

@@ -92,4 +92,9 @@ struct SliceRange {
 };
 SliceRange resolve_slice(int64_t size, int64_t start, int64_t end, int64_t step);
 
+/// In the result of `pad_sources`: the position takes the Pad's scalar value.
+inline constexpr int64_t kPadValue = -1;
+/// For each output index along one axis of a Pad, the input index that it copies, or kPadValue.
+std::vector<int64_t> pad_sources(Pad::Mode mode, int64_t size, int64_t before, int64_t after);
+
 }  // namespace octavo::op

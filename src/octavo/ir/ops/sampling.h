@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "octavo/ir/ops/spatial.h"
 
@@ -32,6 +33,21 @@ struct Resize {
   bool antialias = false;        ///< Widen the filter when shrinking.
   bool operator==(const Resize&) const = default;
 };
+
+/// One axis of a Resize. Output index i is the sum, over t below `width`, of
+/// `weights[i * width + t]` times the input at `indices[i * width + t]`.
+struct ResizeTaps {
+  bool identity = false;  ///< The axis is left as it is, and so may be skipped.
+  int64_t width = 1;      ///< If 1, every weight is 1.
+  /// Inside the input. One output's indices never descend, but may repeat.
+  std::vector<int64_t> indices;
+  std::vector<float> weights;
+};
+
+/// The taps along `axis`, whose size goes from `in_size` to `out_size`. `target` is the op's second
+/// input. Resizing is separable, so the axes may be done in any order.
+ResizeTaps resize_taps(const Resize& op, const Tensor& target, int axis, int64_t in_size,
+                       int64_t out_size);
 
 /// (x with two spatial axes, grid [N, H, W, 2] of (x, y) from -1 to 1) -> H by W samples of x.
 struct GridSample {
