@@ -6,6 +6,15 @@ macro(octavo_require package debian_package)
   endif()
 endmacro()
 
+# The same for a library that pkg-config knows. Its target is PkgConfig::NAME.
+macro(octavo_require_pkg name module debian_package)
+  octavo_require(PkgConfig "pkgconf")
+  pkg_check_modules(${name} QUIET IMPORTED_TARGET GLOBAL ${module})
+  if(NOT ${name}_FOUND)
+    message(FATAL_ERROR "${module} was not found. On Debian or Ubuntu: apt install ${debian_package}")
+  endif()
+endmacro()
+
 function(octavo_compile_options target)
   # Contraction is off so that the compiler cannot make a result depend on the instruction set.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers

@@ -17,9 +17,9 @@ class NpzWriter {
   NpzWriter& operator=(const NpzWriter&) = delete;
   ~NpzWriter();
 
-  /// Adds `rows` to the end of the array `name`; a scalar is one row. Arrays keep the order of their
-  /// first rows. If the rows of one array differ in shape, each call's are stored on their own, as
-  /// "name/0", "name/1" and so on. NumPy has no bfloat16, so that is stored as float32.
+  /// Adds `rows` to the end of the array `name`; a scalar is one row. Arrays keep the order of
+  /// their first rows. If the rows of one array differ in shape, each call's are stored on their
+  /// own, as "name/0", "name/1" and so on. NumPy has no bfloat16, so that is stored as float32.
   void append(const std::string& name, const Tensor& rows);
   void commit();
 
