@@ -21,6 +21,9 @@ struct Sample {
   /// its last batch filled up with repeats.
   int64_t items = 1;
   std::vector<int64_t> labels;  ///< One for each item, or none.
+  /// How many repeats follow the real items. An input may have no batch axis, so only this tells
+  /// that outputs have rows to drop.
+  int64_t repeats = 0;
 };
 
 /// What is known of a set of samples before any is read.

@@ -1,0 +1,75 @@
+#include "octavo/data/image/image.h"
+
+#include <algorithm>
+#include <array>
+
+#include "octavo/base/error.h"
+#include "octavo/tensor/memory.h"
+
+namespace octavo::data {
+namespace {
+
+constexpr int64_t kMaxPixels = 200'000'000;
+
+/// How to walk a stored image to see it upright.
+struct Walk {
+  bool transposed;
+  bool from_bottom;
+  bool from_right;
+};
+
+/// For the EXIF orientations 2 to 8.
+constexpr std::array<Walk, 7> kWalks = {{
+    {false, false, true},
+    {false, true, true},
+    {false, true, false},
+    {true, false, false},
+    {true, true, false},
+    {true, true, true},
+    {true, false, true},
+}};
+
+}  // namespace
+
+Image::Image(Size size, int channels) : size_(size), channels_(channels) {
+  if (size.height < 1 || size.width < 1 || size.height > kMaxPixels / size.width) {
+    fail("expected an image of 1 to {} pixels, found {} high and {} wide", kMaxPixels, size.height,
+         size.width);
+  }
+  bytes_ = allocate((size.height * row_bytes()) + kSlack);
+  std::fill_n(row(size.height), kSlack, 0);
+}
+
+Image to_grey(const Image& rgb) {
+  Image grey(rgb.size(), 1);
+  const uint8_t* from = rgb.row(0);
+  uint8_t* to = grey.row(0);
+  for (int64_t left = rgb.height() * rgb.width(); left > 0; --left, from += 3) {
+    *to++ = ((from[0] * 19595) + (from[1] * 38470) + (from[2] * 7471) + 32768) / 65536;
+  }
+  return grey;
+}
+
+Image upright(const Image& image, int orientation) {
+  if (orientation < 2 || orientation > 8) return image;
+  const Walk walk = kWalks.at(orientation - 2);
+  const int64_t channels = image.channels();
+  const uint8_t* corner = image.row(walk.from_bottom ? image.height() - 1 : 0) +
+                          (walk.from_right ? image.row_bytes() - channels : 0);
+  int64_t down = walk.from_bottom ? -image.row_bytes() : image.row_bytes();
+  int64_t across = walk.from_right ? -channels : channels;
+  if (walk.transposed) std::swap(down, across);
+
+  Image result(walk.transposed ? Size{image.width(), image.height()} : image.size(),
+               image.channels());
+  uint8_t* to = result.row(0);
+  for (int64_t y = 0; y < result.height(); ++y) {
+    for (int64_t x = 0; x < result.width(); ++x) {
+      const uint8_t* from = corner + (y * down) + (x * across);
+      for (int64_t channel = 0; channel < channels; ++channel) *to++ = from[channel];
+    }
+  }
+  return result;
+}
+
+}  // namespace octavo::data

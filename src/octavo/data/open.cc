@@ -1,0 +1,84 @@
+#include "octavo/data/open.h"
+
+#include <system_error>
+#include <utility>
+
+#include "octavo/base/error.h"
+#include "octavo/data/readers/files.h"
+#include "octavo/data/readers/text.h"
+#include "octavo/data/sources/files.h"
+#include "octavo/data/sources/table.h"
+
+namespace octavo::data {
+namespace {
+
+Source folder_source(const std::filesystem::path& folder, const Binding& binding,
+                     const Options& options) {
+  Listing all = list_folder(folder);
+  Listing images{.folders = all.folders};
+  Listing arrays{.folders = all.folders};
+  for (ListedFile& file : all.files) {
+    const FileKind kind = kind_of(file.path);
+    if (kind == FileKind::Other) continue;
+    (kind == FileKind::Image ? images : arrays).files.push_back(std::move(file));
+  }
+  if (images.files.empty() && arrays.files.empty()) {
+    fail("the folder '{}' has no samples: expected images, .npy files or .npz files, found {}",
+         folder.string(), all.files.empty() ? "no files" : "only other files");
+  }
+  if (images.files.empty()) return array_files(std::move(arrays), binding, options);
+  if (!arrays.files.empty() && options.preprocess.empty()) {
+    fail(
+        "the folder has both images, such as '{}', and arrays, such as '{}'; move one kind away, "
+        "or pass --preprocess to use the images",
+        images.files.front().path, arrays.files.front().path);
+  }
+  return image_files(std::move(images), binding, options);
+}
+
+Source list_source(const std::filesystem::path& list, const Binding& binding,
+                   const Options& options) {
+  if (!is_text(list)) {
+    fail(
+        "cannot read '{}' as data: expected an image, a .npy, a .npz, a folder of those, or a list "
+        "of them in UTF-8 text (not UTF-16)",
+        list.string());
+  }
+  Listing listing = read_list(list);
+  if (listing.files.empty()) fail("the list '{}' has no samples: it is empty", list.string());
+  const FileKind kind = kind_of(listing.files.front().path);
+  return kind == FileKind::Npy || kind == FileKind::Npz
+             ? array_files(std::move(listing), binding, options)
+             : image_files(std::move(listing), binding, options);
+}
+
+Source source_at(const std::filesystem::path& path, const Binding& binding,
+                 const Options& options) {
+  std::error_code error;
+  const std::filesystem::file_status status = std::filesystem::status(path, error);
+  if (error) fail("cannot read the data '{}': {}", path.string(), error.message());
+  if (std::filesystem::is_directory(status)) return folder_source(path, binding, options);
+  switch (kind_of(path)) {
+    case FileKind::Image: return image_files({.files = {{path.string()}}}, binding, options);
+    case FileKind::Other: return list_source(path, binding, options);
+    default:
+      return table_rows(open_table(path), fmt::format("'{}'", path.string()), binding, options);
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Samples> open_samples(const std::filesystem::path& path,
+                                      std::span<const TensorInfo> inputs, const Options& options) {
+  const Binding binding(inputs, options.set);
+  return make_samples(source_at(path, binding, options), binding, options);
+}
+
+std::unique_ptr<Samples> samples_from_arrays(Arrays arrays, std::span<const TensorInfo> inputs,
+                                             const Options& options) {
+  const Binding binding(inputs, options.set);
+  return make_samples(table_rows(Table(std::move(arrays)), "the data", binding, options), binding,
+                      options);
+}
+
+}  // namespace octavo::data

@@ -1,0 +1,58 @@
+// Matching a user's arrays to a model's inputs. Every kind of data goes through this.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "octavo/tensor.h"
+
+namespace octavo::data {
+
+/// The name of the array that holds the classes.
+inline constexpr std::string_view kLabels = "labels";
+
+/// A model's inputs: those that have one value throughout, and those that the data must feed.
+class Binding {
+ public:
+  Binding(std::span<const TensorInfo> inputs, const std::map<std::string, std::string>& set);
+
+  /// In the model's order. There is at least one.
+  const std::vector<TensorInfo>& fed() const { return fed_; }
+
+  /// For each fed input, which of `count` arrays is its own: by name, or by position if there are
+  /// no names. Named arrays that the model does not take are passed over.
+  std::vector<size_t> match(const std::vector<std::string>& names, size_t count) const;
+
+  /// All the model's inputs, from one tensor for each fed one.
+  std::vector<Tensor> complete(const std::vector<Tensor>& fed) const;
+
+ private:
+  struct Slot {
+    TensorInfo input;
+    std::optional<Tensor> value;  // A scalar.
+  };
+
+  std::vector<Slot> slots_;
+  std::vector<TensorInfo> fed_;
+};
+
+bool fits(std::span<const int64_t> shape, std::span<const int64_t> expected);
+/// The same, whatever the size of the first axis.
+bool fits_any_batch(const Shape& shape, const Shape& expected);
+
+/// Throws an InputError with both shapes and the likely slip.
+[[noreturn]] void refuse_shape(const TensorInfo& input, const Shape& found);
+
+/// Throws InputError unless arrays of `dtype` are converted for `input`: floats to floats, and
+/// integers to integers.
+void check_dtype(const TensorInfo& input, DType dtype);
+
+/// `array` in the input's type. Throws InputError if a value is not finite or does not fit.
+Tensor convert(const TensorInfo& input, const Tensor& array);
+
+}  // namespace octavo::data

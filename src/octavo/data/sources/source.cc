@@ -1,0 +1,169 @@
+#include "octavo/data/sources/source.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "octavo/base/error.h"
+#include "octavo/base/integer.h"
+
+namespace octavo::data {
+namespace {
+
+/// `items` along the first axis, with the last repeated until there are `batch`.
+Tensor stack(const std::vector<Tensor>& items, int64_t batch) {
+  if (batch == 1) return items.front();
+  Shape shape = items.front().shape();
+  shape.at(0) = batch;
+  Tensor stacked(items.front().dtype(), std::move(shape));
+  for (int64_t row = 0; row < batch; ++row) {
+    const Tensor& item = items[std::min(row, std::ssize(items) - 1)];
+    std::copy_n(item.data(), item.byte_size(), stacked.data() + (row * item.byte_size()));
+  }
+  return stacked;
+}
+
+class SourceSamples final : public Samples {
+ public:
+  SourceSamples(Source source, Binding binding, const Options& options)
+      : source_(std::move(source)),
+        binding_(std::move(binding)),
+        entry_inputs_(binding_.fed()),
+        chosen_(spread(source_.size, options.samples.value_or(source_.size))),
+        label_offset_(options.label_offset),
+        description_{.preprocessing = source_.preprocessing} {
+    if (source_.entry == Entry::Item) {
+      for (TensorInfo& input : entry_inputs_) {
+        batch_ = std::max(batch_, std::exchange(input.shape.at(0), 1));
+      }
+    }
+    try {
+      check_labels(options.class_count);
+      description_.labelled = true;
+      description_.why_unlabelled.clear();
+    } catch (const Error& error) {
+      if (!options.classes.empty() || options.label_offset != 0) throw;
+      description_.why_unlabelled = error.what();
+    }
+  }
+
+  int64_t size() const override { return ceil_div(std::ssize(chosen_), batch_); }
+  Description description() const override { return description_; }
+
+  Sample at(int64_t index) const override {
+    const int64_t first = index * batch_;
+    const int64_t count = std::min(batch_, std::ssize(chosen_) - first);
+    Sample sample{.name = source_.name(chosen_.at(first)), .repeats = batch_ - count};
+    std::vector<std::vector<Tensor>> columns(entry_inputs_.size());
+    for (int64_t i = first; i < first + count; ++i) {
+      read_into(chosen_[i], columns);
+      if (!description_.labelled) continue;
+      for (const int64_t label : source_.labels(chosen_[i])) {
+        sample.labels.push_back(label + label_offset_);
+      }
+    }
+    if (count > 1) sample.name = fmt::format("the batch that starts with {}", sample.name);
+
+    std::vector<Tensor> fed;
+    fed.reserve(columns.size());
+    for (const std::vector<Tensor>& column : columns) fed.push_back(stack(column, batch_));
+    sample.items = source_.entry == Entry::Batch ? items_of_call(fed.front(), sample) : count;
+    if (description_.labelled && std::ssize(sample.labels) != sample.items) {
+      fail("{}: expected one label for each of its {} items, found {}", sample.name, sample.items,
+           sample.labels.size());
+    }
+    sample.inputs = binding_.complete(fed);
+    return sample;
+  }
+
+ private:
+  void check_labels(int64_t class_count) const {
+    for (int64_t index = 0; index < source_.size; ++index) {
+      for (const int64_t label : source_.labels(index)) {
+        int64_t shifted = 0;
+        const bool overflows = __builtin_add_overflow(label, label_offset_, &shifted);
+        if (overflows || shifted < 0 || (class_count > 0 && shifted >= class_count)) {
+          fail(
+              "{} has the label {}, and the model's classes are 0 {}; if the labels are shifted, "
+              "correct them with --label-offset",
+              source_.name(index), shifted,
+              class_count > 0 ? fmt::format("to {}", class_count - 1) : "and up");
+        }
+      }
+    }
+  }
+
+  void read_into(int64_t entry, std::vector<std::vector<Tensor>>& columns) const {
+    with_context(source_.name(entry), [&] {
+      const std::vector<Tensor> tensors = check_call(entry_inputs_, source_.read(entry));
+      for (size_t i = 0; i < tensors.size(); ++i) {
+        if (!columns[i].empty() && columns[i].front().shape() != tensors[i].shape()) {
+          fail("its shape is {}, and others in its batch are {}; fix the size with --shape",
+               to_string(tensors[i].shape()), to_string(columns[i].front().shape()));
+        }
+        columns[i].push_back(tensors[i]);
+      }
+    });
+  }
+
+  int64_t items_of_call(const Tensor& first, const Sample& sample) const {
+    if (first.rank() == 0) return 1;
+    // One label shows that a fixed first axis, as in [3,H,W], is not a batch.
+    if (sample.labels.size() == 1 && entry_inputs_.front().shape[0] != kOpen) return 1;
+    if (first.shape()[0] == 0) fail("{}: the batch is empty", sample.name);
+    return first.shape()[0];
+  }
+
+  Source source_;
+  Binding binding_;
+  std::vector<TensorInfo> entry_inputs_;  // The fed inputs, as one entry must fit them.
+  std::vector<int64_t> chosen_;
+  int64_t batch_ = 1;  // Entries in a call.
+  int64_t label_offset_;
+  Description description_;
+};
+
+}  // namespace
+
+std::function<std::vector<int64_t>(int64_t)> labels_or_reason(
+    int64_t step, const std::function<std::vector<int64_t>()>& read_all) {
+  try {
+    return [step, labels = read_all()](int64_t index) {
+      return std::vector(labels.begin() + (index * step), labels.begin() + ((index + 1) * step));
+    };
+  } catch (const Error& error) {
+    return [reason = std::string(error.what())](int64_t /*index*/) -> std::vector<int64_t> {
+      throw InputError(reason);
+    };
+  }
+}
+
+std::unique_ptr<Samples> make_samples(Source source, Binding binding, const Options& options) {
+  return std::make_unique<SourceSamples>(std::move(source), std::move(binding), options);
+}
+
+std::vector<Tensor> check_call(const std::vector<TensorInfo>& inputs, std::vector<Tensor> tensors) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!fits(tensors[i].shape(), inputs[i].shape)) refuse_shape(inputs[i], tensors[i].shape());
+    tensors[i] = convert(inputs[i], tensors[i]);
+  }
+  return tensors;
+}
+
+void check_options(const Options& options, bool images) {
+  if (options.samples && *options.samples < 1) {
+    fail("--samples must be at least 1, found {}", *options.samples);
+  }
+  if (images) return;
+  for (const auto& [flag, given] :
+       {std::pair("--preprocess", !options.preprocess.empty()),
+        std::pair("--mean", !options.mean.empty()), std::pair("--std", !options.std.empty()),
+        std::pair("--bgr", options.bgr.value_or(false)),
+        std::pair("--fit", !options.fit.empty())}) {
+    if (given) {
+      fail("{} is for image files, and the data is arrays, which go to the model as they are",
+           flag);
+    }
+  }
+}
+
+}  // namespace octavo::data
