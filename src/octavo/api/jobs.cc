@@ -119,8 +119,7 @@ quantizer::Evaluation evaluate(const Model& model, const Data& data,
   }
   ThreadPool pool(options.resources.threads);
   const auto samples = open(data.source, model.inputs(), data_options, options.progress);
-  return quantizer::evaluate(model.graph(), reference, *samples, std::nullopt, pool,
-                             options.progress);
+  return quantizer::evaluate(model.graph(), reference, *samples, pool, options.progress);
 }
 
 RunResult run_to_file(const Engine& engine, const Data& data, const std::filesystem::path& path,

@@ -149,7 +149,7 @@ Evaluation Comparison::measure(const Subject& model, const Job& job, std::string
     const auto scores = scores_of(&model, actual, sample.items);
     const auto reference_scores = scores_of(reference_, expected, sample.items);
     if (scores && reference_scores) tally.agreement = scores->agreement(*reference_scores);
-    if (use_ == Use::Evaluation) {
+    if (labels_ == Labels::Score) {
       if (scores) tally.hits = scores->hits(sample.labels);
       if (reference_scores) tally.reference_hits = reference_scores->hits(sample.labels);
     }
@@ -175,8 +175,7 @@ bool Comparison::has_room_for(const std::vector<Tensor>& outputs) const {
   constexpr size_t kMostSamples = 64;
   size_t bytes = 0;
   for (const Tensor& output : outputs) bytes += output.byte_size();
-  return use_ == Use::Trials && kept_.size() < kMostSamples &&
-         (kept_.size() + 1) * bytes <= kMostBytes;
+  return kept_.size() < kMostSamples && (kept_.size() + 1) * bytes <= kMostBytes;
 }
 
 void Comparison::keep(int64_t index, const std::vector<Tensor>& outputs) {

@@ -20,17 +20,16 @@ struct Subject {
 /// Compiles the graph with its taps.
 Subject make_subject(Graph graph);
 
-/// Measures any number of models on one set of samples.
+/// Calibration data is often in folders whose names are not the model's classes.
+enum class Labels : uint8_t { Ignore, Score };
+
+/// Measures any number of models on one set of samples. It keeps the reference's outputs from one
+/// to the next, up to a fixed size.
 class Comparison {
  public:
-  enum class Use : uint8_t {
-    Evaluation,  ///< Once, with the samples' labels.
-    Trials,      ///< Many times, so the reference's outputs are kept, up to a fixed size.
-  };
-
   /// `reference` may be null. It and `samples` must outlive this.
-  Comparison(const Subject* reference, const data::Samples& samples, Use use)
-      : reference_(reference), samples_(samples), use_(use) {}
+  Comparison(const Subject* reference, const data::Samples& samples, Labels labels = Labels::Ignore)
+      : reference_(reference), samples_(samples), labels_(labels) {}
 
   Evaluation measure(const Subject& model, const Job& job, std::string_view stage);
 
@@ -40,7 +39,7 @@ class Comparison {
 
   const Subject* reference_;
   const data::Samples& samples_;
-  Use use_;
+  Labels labels_;
   std::vector<std::vector<Tensor>> kept_;  // For the first few samples.
 };
 

@@ -14,10 +14,7 @@ double Evaluation::worst_sqnr() const {
 }
 
 Evaluation evaluate(const Graph& model, const Graph* reference, const data::Samples& samples,
-                    std::optional<int64_t> limit, ThreadPool& pool, const Progress& progress) {
-  if (limit && *limit < 1) fail("samples must be at least 1; found {}", *limit);
-  const auto chosen =
-      data::subset(samples, data::spread(samples.size(), limit.value_or(samples.size())));
+                    ThreadPool& pool, const Progress& progress) {
   const Subject subject = make_subject(model);
   std::optional<Subject> other;
   if (reference != nullptr) {
@@ -26,11 +23,11 @@ Evaluation evaluate(const Graph& model, const Graph* reference, const data::Samp
     fail(
         "there is nothing to measure: no output of the model is a row of class scores. Give a "
         "model to compare against");
-  } else if (chosen->at(0).labels.empty()) {
+  } else if (samples.at(0).labels.empty()) {
     fail("there is nothing to measure without labels or a model to compare against: {}",
          samples.description().why_unlabelled);
   }
-  return Comparison(other ? &*other : nullptr, *chosen, Comparison::Use::Evaluation)
+  return Comparison(other ? &*other : nullptr, samples, Labels::Score)
       .measure(subject, {pool, progress}, "evaluating");
 }
 

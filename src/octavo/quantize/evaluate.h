@@ -47,13 +47,13 @@ struct Evaluation {
 };
 
 /// Runs `model`, and `reference` unless it is null, on the samples, of which only a few are in
-/// memory at once. `limit` takes that many, spread over the source.
+/// memory at once.
 ///
 /// Both graphs are simplified, and the samples fit `model`. The reference's inputs and outputs are
 /// matched by name, or else by position. Throws InputError if they do not match, if a label is not
 /// one of the model's classes, or if there is nothing to measure: no reference, and no labels or no
 /// class scores.
 Evaluation evaluate(const Graph& model, const Graph* reference, const data::Samples& samples,
-                    std::optional<int64_t> limit, ThreadPool& pool, const Progress& progress = {});
+                    ThreadPool& pool, const Progress& progress = {});
 
 }  // namespace octavo::quantizer

@@ -105,8 +105,8 @@ class Quantizer {
     if (options.effort == Effort::Full) tune(calibration);
   }
 
-  Result check(const data::Samples& samples) {
-    Comparison comparison(&reference_, samples, Comparison::Use::Trials);
+  Result check(const data::Samples& samples, Labels labels) {
+    Comparison comparison(&reference_, samples, labels);
     const auto build_and_check = [&] {
       Result result{build(placement_)};
       result.report = {tuning_.method, statistics_.items, count_layers(graph_, placement_),
@@ -150,7 +150,7 @@ class Quantizer {
   void tune(const data::Samples& calibration) {
     constexpr int64_t kSamples = 16;
     const auto samples = data::subset(calibration, data::spread(calibration.size(), kSamples));
-    Comparison comparison(&reference_, *samples, Comparison::Use::Trials);
+    Comparison comparison(&reference_, *samples);
     std::vector<Method> methods = {options_.method};
     if (options_.method == Method::Auto)
       methods = {Method::Mse, Method::Percentile, Method::MinMax};
@@ -177,7 +177,7 @@ class Quantizer {
     const auto trials = std::min<int64_t>(std::ssize(placement_.weighted), kMostHarmTrials);
     const auto samples =
         data::subset(check_samples, data::spread(check_samples.size(), kRuns / trials));
-    Comparison comparison(&reference_, *samples, Comparison::Use::Trials);
+    Comparison comparison(&reference_, *samples);
     int64_t done = 0;
     std::vector<NodeId> ranked = rank_by_harm(placement_.weighted, [&](const NodeSet& layers) {
       job_.report("ranking layers", done++, trials);
@@ -253,11 +253,12 @@ Result quantize(const Graph& graph, const data::Samples& samples, const data::Sa
           ? split_samples(samples.size(), options.samples)
           : Split{data::spread(samples.size(), options.samples.value_or(kDefaultSamples))};
   const auto calibration = data::subset(samples, split.calibration);
+  Quantizer quantizer(graph, options, *calibration, {pool, progress});
+  if (eval_samples != nullptr) return quantizer.check(*eval_samples, Labels::Score);
   const auto held_out =
       data::subset(samples, split.held_out.empty() ? split.calibration : split.held_out);
-  Result result = Quantizer(graph, options, *calibration, {pool, progress})
-                      .check(eval_samples != nullptr ? *eval_samples : *held_out);
-  result.report.check_held_out = eval_samples != nullptr || !split.held_out.empty();
+  Result result = quantizer.check(*held_out, Labels::Ignore);
+  result.report.check_held_out = !split.held_out.empty();
   return result;
 }
 
