@@ -1,0 +1,42 @@
+#include "octavo/passes/movers.h"
+
+#include "octavo/passes/axes.h"
+#include "octavo/passes/query.h"
+
+namespace octavo {
+namespace {
+
+/// A window that sees only padding has a maximum that is not one of the elements.
+bool always_covers_input(const Window& window) {
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    if (std::max(window.pads_before[axis], window.pads_after[axis]) >= window.extent(axis)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool moves_first_operand(const Node& node) {
+  if (const auto* pool = node.as<op::Pool>()) {
+    return pool->kind == op::Pool::Kind::Max && always_covers_input(pool->window);
+  }
+  if (const auto* reduce = node.as<op::Reduce>()) {
+    return reduce->kind == op::Reduce::Kind::Max || reduce->kind == op::Reduce::Kind::Min;
+  }
+  if (const auto* resize = node.as<op::Resize>()) {
+    return resize->interpolation == op::Interpolation::Nearest;
+  }
+  return is_reshaping(node) || node.is<op::Transpose, op::Slice, op::Gather, op::Expand, op::Tile,
+                                       op::DepthToSpace, op::SpaceToDepth>();
+}
+
+}  // namespace
+
+std::vector<int> moved_operands(const Node& node) {
+  if (node.is<op::Concat>()) return identity_permutation(static_cast<int>(node.inputs.size()));
+  if (node.is<op::Pad>()) return {0, 2};
+  if (moves_first_operand(node)) return {0};
+  return {};
+}
+
+}  // namespace octavo

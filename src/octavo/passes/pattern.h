@@ -1,0 +1,65 @@
+// Formulas to look for in a graph, written as they read:
+//
+//     const Pattern x = variable(0);
+//     if (const auto found = match(rewriter, node, x * apply(UnaryKind::Sigmoid, x))) ...
+//
+// The terms of a sum and the factors of a product match in any order and any grouping. Dividing by
+// a number matches multiplying by its reciprocal, and subtracting one matches adding its negative.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "octavo/passes/rewriter.h"
+
+namespace octavo::pattern {
+
+struct Pattern {
+  enum class Kind : uint8_t { Variable, Number, Unary, Binary, Mean };
+
+  /// A float32 constant with one element, equal to `value` as far as people write it out.
+  Pattern(double value)
+      : kind(Kind::Number), number(value) {}  // NOLINT(google-explicit-constructor)
+  Pattern(Kind what, std::vector<Pattern> parts) : kind(what), operands(std::move(parts)) {}
+
+  Kind kind;
+  std::vector<Pattern> operands;
+  int slot = 0;
+  double number = 0;
+  UnaryFunction unary;
+  BinaryKind binary = BinaryKind::Add;
+};
+
+/// The value of each variable, or kUnbound for one that the formula does not have.
+using Bindings = std::array<ValueId, 4>;
+inline constexpr ValueId kUnbound = -1;
+
+/// Any value, but the same one wherever the slot appears.
+Pattern variable(int slot);
+Pattern apply(UnaryKind kind, const Pattern& x, float alpha = 0, float beta = 0);
+Pattern apply(BinaryKind kind, const Pattern& a, const Pattern& b);
+/// The mean over the last axis, which is kept.
+Pattern mean(const Pattern& x);
+
+inline Pattern operator+(const Pattern& a, const Pattern& b) {
+  return apply(BinaryKind::Add, a, b);
+}
+inline Pattern operator-(const Pattern& a, const Pattern& b) {
+  return apply(BinaryKind::Sub, a, b);
+}
+inline Pattern operator*(const Pattern& a, const Pattern& b) {
+  return apply(BinaryKind::Mul, a, b);
+}
+inline Pattern operator/(const Pattern& a, const Pattern& b) {
+  return apply(BinaryKind::Div, a, b);
+}
+
+/// Matches if `root` computes the formula in float32, its result has the rank of variable 0, and
+/// nothing else takes the values in between.
+std::optional<Bindings> match(const Rewriter& rewriter, const Node& root, const Pattern& formula);
+
+/// Whether `found` is `wanted`, written to five digits or more.
+bool is_near(double found, double wanted);
+
+}  // namespace octavo::pattern

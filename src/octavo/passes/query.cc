@@ -1,0 +1,36 @@
+#include "octavo/passes/query.h"
+
+#include <algorithm>
+
+#include "octavo/tensor/elements.h"
+
+namespace octavo {
+
+std::optional<float> scalar_of(const Graph& graph, ValueId value) {
+  const Tensor* constant = graph.constant(value);
+  if (constant == nullptr || constant->dtype() != DType::Float32 || constant->size() != 1)
+    return {};
+  return constant->values<float>()[0];
+}
+
+std::optional<std::vector<int64_t>> ints_of(const Graph& graph, ValueId value) {
+  const Tensor* constant = graph.constant(value);
+  if (constant == nullptr) return {};
+  return to_vector<int64_t>(*constant);
+}
+
+bool is_filled_with(const Graph& graph, ValueId value, double number) {
+  const Tensor* constant = graph.constant(value);
+  if (constant == nullptr || is_half(constant->dtype())) return false;
+  return visit_dtype(constant->dtype(), [&]<class T>(T) {
+    return std::ranges::all_of(constant->values<T>(),
+                               [&](T element) { return static_cast<double>(element) == number; });
+  });
+}
+
+bool is_quantized_constant(const Graph& graph, ValueId value) {
+  const Node* node = graph.produced_by<op::Dequantize>(value);
+  return node != nullptr && graph.constant(node->inputs[0]) != nullptr;
+}
+
+}  // namespace octavo

@@ -1,0 +1,134 @@
+#include "octavo/passes/rewriter.h"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace octavo {
+namespace {
+
+/// Models settle in a few sweeps. Every sweep's result is right, so stopping early is harmless.
+constexpr int kMaxSweeps = 16;
+
+/// Constants of up to this size are compared by content, since readers repeat them freely.
+constexpr int64_t kSmallConstant = 64;
+
+const Tensor* small_constant(const Graph& graph, ValueId value) {
+  const Tensor* constant = graph.constant(value);
+  return constant != nullptr && constant->size() <= kSmallConstant ? constant : nullptr;
+}
+
+size_t hash_of(const Graph& graph, const Node& node) {
+  constexpr size_t kMultiplier = 1000003;
+  size_t hash = node.op.index();
+  for (const ValueId input : node.inputs) {
+    const Tensor* constant = small_constant(graph, input);
+    hash *= kMultiplier;
+    hash += constant == nullptr
+                ? static_cast<size_t>(input)
+                : std::hash<std::string_view>()(
+                      {reinterpret_cast<const char*>(constant->data()), constant->byte_size()});
+  }
+  return hash;
+}
+
+bool are_twins(const Graph& graph, const Node& a, const Node& b) {
+  return a.op == b.op && std::ranges::equal(a.inputs, b.inputs, [&](ValueId x, ValueId y) {
+           const Tensor* constant = small_constant(graph, x);
+           return x == y || (constant != nullptr && *constant == graph.fact(y).constant);
+         });
+}
+
+/// Unlike `Graph::use_counts`, this counts ShapeOf, which would keep an absorbed node alive.
+std::vector<int> reference_counts(const Graph& graph) {
+  std::vector<int> counts = graph.use_counts();
+  for (const Node& node : graph.nodes()) {
+    if (node.is<op::ShapeOf>()) ++counts[node.inputs[0]];
+  }
+  return counts;
+}
+
+}  // namespace
+
+Rewriter::Rewriter(const Graph& source, std::span<const Rule> rules)
+    : GraphCopier(source), rules_(rules) {}
+
+Replacement Rewriter::earlier_twin(const Node& node) {
+  std::vector<const Node*>& candidates = nodes_by_hash_[hash_of(graph(), node)];
+  for (const Node* candidate : candidates) {
+    if (candidate != &node && are_twins(graph(), *candidate, node)) return candidate->output();
+  }
+  candidates.push_back(&node);
+  return {};
+}
+
+void Rewriter::add_uses(ValueId value, int count) {
+  uses_.resize(graph().values().size());
+  std::vector<std::pair<ValueId, int>> changes = {{value, count}};
+  while (!changes.empty()) {
+    const auto [changed, amount] = changes.back();
+    changes.pop_back();
+    const bool was_used = uses_[changed] > 0;
+    uses_[changed] += amount;
+    const Node* producer = graph().producer(changed);
+    if (producer == nullptr || was_used == (uses_[changed] > 0)) continue;
+    for (const ValueId input : producer->inputs) changes.emplace_back(input, was_used ? -1 : 1);
+  }
+}
+
+ValueId Rewriter::settle(ValueId value, int count) {
+  while (const Node* node = graph().producer(value)) {
+    const auto first_new = static_cast<ValueId>(graph().values().size());
+    set_scope(node->name);
+    Replacement replacement;
+    for (size_t i = 0; i < rules_.size() && !replacement; ++i) {
+      replacement = rules_[i](*this, *node);
+    }
+    if (!replacement) break;
+    add_uses(*replacement, count);
+    add_uses(value, -count);
+    if (*replacement < first_new) return *replacement;
+    graph().rename(*replacement, graph().value(value).name);
+    value = *replacement;
+  }
+  return value;
+}
+
+bool Rewriter::sweep(const Graph& source) {
+  const std::vector<int> counts = reference_counts(source);
+  for (ValueId value = 0; value < std::ssize(counts); ++value) {
+    if (source.producer(value) == nullptr) add_uses(mapped(value), counts[value]);
+  }
+  bool changed = false;
+  for (const Node& node : source.nodes()) {
+    copy(node);
+    if (node.outputs.empty()) continue;
+    // The uses that the old node stood for pass to its copy.
+    for (const ValueId output : node.outputs) add_uses(mapped(output), counts[output]);
+    for (const ValueId input : node.inputs) add_uses(mapped(input), -1);
+    if (node.outputs.size() > 1 || counts[node.output()] == 0) continue;
+    const ValueId copied = mapped(node.output());
+    map(node.output(), settle(copied, counts[node.output()]));
+    changed = changed || mapped(node.output()) != copied;
+  }
+  return changed;
+}
+
+Graph rewrite(const Graph& graph, std::span<const Rule> rules) {
+  Graph result;
+  const Graph* source = &graph;
+  bool changed = true;
+  for (int sweep = 0; changed && sweep < kMaxSweeps; ++sweep) {
+    Rewriter rewriter(*source, rules);
+    changed = rewriter.sweep(*source);
+    Graph next = rewriter.finish();
+    // Nodes that were folded or dead may have been what held a rule back.
+    changed = changed || next.nodes().size() != source->nodes().size();
+    result = std::move(next);
+    source = &result;
+  }
+  return result;
+}
+
+}  // namespace octavo

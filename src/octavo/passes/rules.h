@@ -1,0 +1,70 @@
+// Every peephole rule, as before -> after. In these formulas a, b and c are constants.
+#pragma once
+
+#include "octavo/passes/rewriter.h"
+
+namespace octavo::rules {
+
+// rules_movement.cc
+
+/// x * 1, x + 0, and any Cast, Reshape, Slice, Pad or the like that changes nothing -> x
+Replacement drop_no_op(Rewriter& rewriter, const Node& node);
+/// Concat(x, empty, y) -> Concat(x, y)
+Replacement drop_empty_parts(Rewriter& rewriter, const Node& node);
+/// Reshape(Reshape(x)), or Reshape(x, computed sizes) -> Reshape(x, c)
+Replacement merge_reshapes(Rewriter& rewriter, const Node& node);
+/// Expand(x, computed sizes) -> Expand(x, c)
+Replacement fix_expand_target(Rewriter& rewriter, const Node& node);
+/// Transpose(Transpose(x)) -> Transpose(x)
+Replacement merge_transposes(Rewriter& rewriter, const Node& node);
+/// Transpose(x) that only moves axes of size 1 -> Reshape(x)
+Replacement transpose_as_reshape(Rewriter& rewriter, const Node& node);
+/// MatMul(x, Transpose(y)) of the last two axes -> MatMul(x, y) with transpose_b
+Replacement absorb_transpose(Rewriter& rewriter, const Node& node);
+
+// rules_spatial.cc
+
+/// Conv(Pad(x, zeros)) -> Conv(x) with more padding
+Replacement absorb_padding(Rewriter& rewriter, const Node& node);
+/// Pool(x) over the whole map -> Reduce(x)
+Replacement pool_as_reduce(Rewriter& rewriter, const Node& node);
+/// Reshape(InstanceNorm(Reshape(x, [N, groups, -1])), x's sizes) -> GroupNorm(x)
+Replacement fuse_group_norm(Rewriter& rewriter, const Node& node);
+/// Reshape(Transpose(Reshape(x))) that moves channels into squares -> DepthToSpace(x)
+Replacement fuse_depth_to_space(Rewriter& rewriter, const Node& node);
+
+// rules_affine.cc
+
+/// Layer(x, weights, bias) * a + b -> Layer(x, weights * a, bias * a + b), for Conv, ConvTranspose,
+/// MatMul, GroupNorm and LayerNorm
+Replacement absorb_scale_and_shift(Rewriter& rewriter, const Node& node);
+/// Layer(x, weights) + Dequantize(c) -> Layer(x, weights, Dequantize(c))
+Replacement absorb_quantized_bias(Rewriter& rewriter, const Node& node);
+/// (x * a + b) * c -> x * ac + bc, and every other chain that gets shorter so
+Replacement merge_scales_and_shifts(Rewriter& rewriter, const Node& node);
+
+// rules_formulas.cc
+
+/// Max(x, a) -> Clip(x), Min(x, a) -> Clip(x), Prelu(x, a) -> LeakyRelu(x), Pow(x, 2) -> x * x
+Replacement specialize_binary(Rewriter& rewriter, const Node& node);
+/// Clip(Clip(x)) -> Clip(x)
+Replacement merge_clips(Rewriter& rewriter, const Node& node);
+/// x * Sigmoid(x) -> Silu(x), and likewise HardSwish, Mish, Gelu and GeluTanh
+Replacement fuse_activation(Rewriter& rewriter, const Node& node);
+/// Clip(x * a + b, 0, c) / c -> HardSigmoid(x)
+Replacement fuse_hard_sigmoid(Rewriter& rewriter, const Node& node);
+/// (x - mean) / Sqrt(variance + a) over the last axis -> LayerNorm(x)
+Replacement fuse_layer_norm(Rewriter& rewriter, const Node& node);
+
+// rules_quantized.cc
+
+/// Mover(Dequantize(q)) -> Dequantize(Mover(q)), for the ops of `moved_operands`
+Replacement sink_dequantize(Rewriter& rewriter, const Node& node);
+/// Transpose(Dequantize(c)) or Reshape(Dequantize(c)) -> Dequantize(c rearranged)
+Replacement rearrange_quantized_constant(Rewriter& rewriter, const Node& node);
+/// Quantize(Dequantize(q)) with equal parameters -> q
+Replacement cancel_requantization(Rewriter& rewriter, const Node& node);
+/// ShapeOf(Dequantize(q)) -> ShapeOf(q)
+Replacement shape_of_integers(Rewriter& rewriter, const Node& node);
+
+}  // namespace octavo::rules

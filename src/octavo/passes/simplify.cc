@@ -1,0 +1,50 @@
+#include <array>
+
+#include "octavo/passes/passes.h"
+#include "octavo/passes/rules.h"
+#include "octavo/passes/transposes.h"
+
+namespace octavo {
+namespace {
+
+/// f(x) and f(x) -> one f(x). Some runtimes need each consumer to have its own Dequantize.
+Replacement merge_float_duplicates(Rewriter& rewriter, const Node& node) {
+  if (node.is<op::Quantize, op::Dequantize, op::Opaque>()) return {};
+  return rewriter.earlier_twin(node);
+}
+
+// Whole formulas come before the rules that would take their last node apart.
+constexpr auto kRules = std::to_array<Rule>({
+    rules::drop_no_op,
+    rules::drop_empty_parts,
+    rules::fuse_activation,
+    rules::fuse_hard_sigmoid,
+    rules::fuse_layer_norm,
+    rules::fuse_group_norm,
+    rules::fuse_depth_to_space,
+    rules::specialize_binary,
+    rules::merge_clips,
+    rules::absorb_scale_and_shift,
+    rules::absorb_quantized_bias,
+    rules::merge_scales_and_shifts,
+    rules::absorb_padding,
+    rules::absorb_transpose,
+    rules::pool_as_reduce,
+    rules::merge_reshapes,
+    rules::fix_expand_target,
+    rules::merge_transposes,
+    rules::transpose_as_reshape,
+    merge_float_duplicates,
+});
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  Graph simple = rewrite(graph, kRules);
+  const double transposed = transposed_elements(simple);
+  if (transposed == 0) return simple;
+  const Graph carried = carry_transposes(simple, std::nullopt);
+  return transposed_elements(carried) < transposed ? rewrite(carried, kRules) : std::move(simple);
+}
+
+}  // namespace octavo
