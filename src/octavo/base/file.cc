@@ -80,17 +80,20 @@ OutputFile::OutputFile(const std::filesystem::path& path) : path_(path) {
   static std::atomic<int> serial = 0;
   struct stat existing{};
   const bool exists = ::stat(path.c_str(), &existing) == 0;
-  if (exists) {
-    if (!S_ISREG(existing.st_mode)) {
-      fail("cannot write '{}': it is a {}; give the name of a file", path.string(),
-           S_ISDIR(existing.st_mode) ? "folder" : "device or pipe");
-    }
-    path_ = std::filesystem::canonical(path);  // Writes through a link instead of replacing it.
+  if (!exists && errno != ENOENT) fail_to("write", path);
+  if (exists && !S_ISREG(existing.st_mode)) {
+    fail("cannot write '{}': it is a {}; give the name of a file", path.string(),
+         S_ISDIR(existing.st_mode) ? "folder" : "device or pipe");
+  }
+  // Writes through links instead of replacing them. A circle of links has failed above.
+  for (std::error_code ignored; std::filesystem::is_symlink(path_, ignored);) {
+    path_ = path_.parent_path() / std::filesystem::read_symlink(path_);
   }
   temporary_ = path_.parent_path() / fmt::format(".octavo-{}-{}.partial", ::getpid(), serial++);
   const mode_t mode = exists ? existing.st_mode & 0777 : 0666;
   descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (descriptor_ < 0) fail_to("write", path);
+  if (exists) ::fchmod(descriptor_, mode);  // The umask is for new files only.
 }
 
 OutputFile::~OutputFile() {
