@@ -8,6 +8,7 @@
 #include <random>
 
 #include "octavo/tensor/elements.h"
+#include "support/errors.h"
 
 namespace octavo::testing {
 
@@ -49,12 +50,6 @@ inline ::testing::AssertionResult all_close(const Tensor& actual, const Tensor& 
                                          << ": expected " << wanted[i] << ", found " << found[i];
   }
   return ::testing::AssertionSuccess();
-}
-
-/// Matches a callable that throws `E` with a message that contains every one of `parts`.
-template <class E = InputError, class... Parts>
-auto throws_with(const Parts&... parts) {
-  return ::testing::ThrowsMessage<E>(::testing::AllOf(::testing::HasSubstr(parts)...));
 }
 
 }  // namespace octavo::testing
