@@ -1,25 +1,101 @@
-"""The pretrained models that the benchmarks use."""
+"""The pretrained models that the benchmarks use, and their samples."""
 
+import argparse
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
+
+from processes import progress, run
+from samples import IMAGENET_RECIPES, Feeds, imagenet_photos, spread
+
+BENCH = Path(__file__).resolve().parent
+TEXT_CALLS = "minilm_calls"
 
 
 @dataclass(frozen=True)
 class Pretrained:
     repository: str  # on Hugging Face
     preprocess: str | None  # a key of IMAGENET_RECIPES; None for a model that reads text
+    transformer: bool = False
 
 
 MODELS = {
     "resnet18": Pretrained("timm/resnet18.a1_in1k", "torchvision"),
     "resnet50": Pretrained("timm/resnet50.a1_in1k", "torchvision"),
-    "minilm": Pretrained("Xenova/all-MiniLM-L6-v2", None),
-    "vit_b": Pretrained("google/vit-base-patch16-224", "keras-tf"),
     "mobilenet_v2": Pretrained("timm/mobilenetv2_100.ra_in1k", "torchvision"),
+    "vit_b": Pretrained("google/vit-base-patch16-224", "keras-tf", transformer=True),
+    "minilm": Pretrained("Xenova/all-MiniLM-L6-v2", None, transformer=True),
 }
 
-TEXT_CALLS = "minilm_calls"
+
+def model_path(cache: Path, name: str) -> Path:
+    return cache / f"{name}.onnx"
 
 
-def model_path(folder: Path, name: str) -> Path:
-    return folder / f"{name}.onnx"
+@dataclass(frozen=True)
+class Workload:
+    """One of MODELS, with the folders in which it and its samples are found."""
+
+    name: str
+    data: Path
+    cache: Path
+
+    @property
+    def model(self) -> Path:
+        return model_path(self.cache, self.name)
+
+    @property
+    def transformer(self) -> bool:
+        return MODELS[self.name].transformer
+
+    def calls(self, split: str, count: int) -> Iterator[Feeds]:
+        """Up to `count` calls from "calibration" or "evaluation", which share none."""
+        if preprocess := MODELS[self.name].preprocess:
+            for photo in imagenet_photos(self.data, split, count):
+                yield {"image": IMAGENET_RECIPES[preprocess](photo)}
+        else:
+            files = sorted((self.cache / TEXT_CALLS).glob("*.npz"))
+            for file in spread(files[split == "evaluation" :: 2], count):
+                yield dict(np.load(file))
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def add_folder_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        type=Path,
+        required=True,
+        metavar="FOLDER",
+        help="holds photos in imagenet/calibration and imagenet/evaluation",
+    )
+    parser.add_argument(
+        "--cache",
+        type=Path,
+        default=BENCH.parent / "build" / "models",
+        metavar="FOLDER",
+        help="where exported models and the rivals' files are kept (default: build/models)",
+    )
+
+
+def export_missing(cache: Path, names: Iterable[str]) -> None:
+    """Runs the exporter in a process of its own, and only if it is needed: it loads PyTorch."""
+    if missing := [name for name in names if not model_path(cache, name).exists()]:
+        progress(f"exporting {', '.join(missing)} to {cache}")
+        run([sys.executable, BENCH / "models.py", cache, "--models", *missing])
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Yields a name to write to, so that an interrupted job is not taken for a finished one."""
+    partial = path.with_suffix(".partial" + path.suffix)
+    yield partial
+    partial.rename(path)

@@ -3,26 +3,17 @@
 import argparse
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import timm
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
 
-from catalog import MODELS, TEXT_CALLS, model_path
+from catalog import MODELS, TEXT_CALLS, model_path, written_whole
+from samples import Feeds, save_calls, spread
 
 LICENCES = Path("/usr/share/common-licenses")
-
-
-@contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """Yields a name to write to, so that an interrupted job is not taken for a finished one."""
-    partial = path.with_name(path.name + ".partial")
-    yield partial
-    partial.rename(path)
 
 
 def export_classifier(network: torch.nn.Module, path: Path) -> None:
@@ -38,16 +29,13 @@ def export_classifier(network: torch.nn.Module, path: Path) -> None:
     )
 
 
-def write_text_calls(repository: str, folder: Path, count: int = 96) -> None:
-    """One .npz for each of `count` paragraphs of English, unpadded, so that lengths differ."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+def text_calls(count: int = 96) -> Iterator[Feeds]:
+    """Paragraphs of English as MiniLM's tokens, unpadded, so that their lengths differ."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     texts = [(LICENCES / name).read_text() for name in ("Apache-2.0", "GPL-3", "MPL-2.0")]
     paragraphs = [part for text in texts for part in text.split("\n\n") if len(part.split()) >= 8]
-    folder.mkdir(exist_ok=True)
-    for i in range(count):
-        paragraph = paragraphs[i * len(paragraphs) // count]
-        tokens = tokenizer(paragraph, truncation=True, max_length=128, return_tensors="np")
-        np.savez(folder / f"{i:03}.npz", **tokens)
+    for paragraph in spread(paragraphs, count):
+        yield dict(tokenizer(paragraph, truncation=True, max_length=128, return_tensors="np"))
 
 
 def export(name: str, folder: Path) -> None:
@@ -60,7 +48,7 @@ def export(name: str, folder: Path) -> None:
             export_classifier(load(repository, attn_implementation="eager"), path)
         else:
             shutil.copyfile(hf_hub_download(repository, "onnx/model.onnx"), path)
-            write_text_calls("sentence-transformers/all-MiniLM-L6-v2", folder / TEXT_CALLS)
+            save_calls(text_calls(), folder / TEXT_CALLS)
 
 
 def main() -> None:

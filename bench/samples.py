@@ -1,13 +1,17 @@
-"""Photos as model inputs, made with Pillow so that no engine under test shapes its own input."""
+"""Model inputs, made with Pillow and NumPy so that no engine under test shapes its own."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-Floats = NDArray[np.float32]
+T = TypeVar("T")
+Array = NDArray[Any]
+Feeds = dict[str, Array]  # the inputs of one call
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Recipe:
     channels: str = "RGB"  # or "BGR", or "L" for grey
     crop: bool = False  # ImageNet's 87.5% centre crop; otherwise the photo is stretched
 
-    def __call__(self, path: Path) -> Floats:
+    def __call__(self, path: Path) -> Array:
         image = Image.open(path).convert("L" if self.channels == "L" else "RGB")
         box = None
         if self.crop:
@@ -43,11 +47,23 @@ IMAGENET_RECIPES = {
 }
 
 
+def spread(items: list[T], count: int) -> list[T]:
+    count = min(count, len(items))
+    return [items[i * len(items) // count] for i in range(count)]
+
+
 def imagenet_photos(data: Path, split: str, count: int) -> list[Path]:
     """Up to `count` photos spread over DATA/imagenet/SPLIT, which is sorted by class."""
     folder = data / "imagenet" / split
     photos = sorted(folder.glob("*"))
     if not photos:
         raise SystemExit(f"expected photos in {folder}, found none")
-    count = min(count, len(photos))
-    return [photos[i * len(photos) // count] for i in range(count)]
+    return spread(photos, count)
+
+
+def save_calls(calls: Iterable[Feeds], folder: Path) -> Path:
+    """Writes a folder that `octavo --data` reads as these calls."""
+    folder.mkdir(exist_ok=True)
+    for i, feeds in enumerate(calls):
+        np.savez(folder / f"{i:03}.npz", allow_pickle=False, **feeds)
+    return folder

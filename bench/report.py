@@ -1,0 +1,73 @@
+"""Accuracy measures, and the forms in which results are printed."""
+
+import importlib.metadata
+import platform
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from engines import Engine
+from samples import Array
+
+Outputs = Sequence[Sequence[Array]]  # for each call, each of the model's outputs
+Row = dict[str, Any]
+
+# Stands for an exact match, as JSON has no infinity.
+EXACT_DB = 200.0
+
+
+def sqnr(found: Outputs, expected: Outputs) -> float:
+    """The ratio of signal to error over all calls, in dB, for the worst output."""
+
+    def flattened(outputs: Outputs) -> list[Array]:
+        return [
+            np.concatenate([x.ravel() for x in output], dtype=np.float64)
+            for output in zip(*outputs, strict=True)
+        ]
+
+    def shapes(outputs: Outputs) -> list[tuple[int, ...]]:
+        return [x.shape for call in outputs for x in call]
+
+    if shapes(found) != shapes(expected):
+        raise ValueError(f"expected outputs of {shapes(expected[:1])}, found {shapes(found[:1])}")
+    with np.errstate(all="ignore"):
+        ratios = [
+            EXACT_DB if np.array_equal(a, b) else 10 * np.log10(np.sum(b**2) / np.sum((a - b) ** 2))
+            for a, b in zip(flattened(found), flattened(expected), strict=True)
+        ]
+    return float(np.nan_to_num(ratios, nan=-EXACT_DB).clip(-EXACT_DB, EXACT_DB).min())
+
+
+def agreement(found: Outputs, expected: Outputs) -> float:
+    """The share of a classifier's calls with the same top class."""
+    pairs = zip(found, expected, strict=True)
+    return float(np.mean([a[0].argmax() == b[0].argmax() for a, b in pairs]))
+
+
+def machine(engines: Iterable[Engine]) -> dict[str, str]:
+    """The CPU, and the engines' versions."""
+    text = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", text)
+    extensions = sorted(set(re.findall(r"\b(avx2|avx\w*_vnni|amx_int8|asimddp|i8mm)\b", text)))
+    cpu = f"{model[1] if model else platform.machine()} ({', '.join(extensions)})"
+    return {"CPU": cpu} | {each.name: importlib.metadata.version(each.package) for each in engines}
+
+
+def sentence(facts: Mapping[str, str]) -> str:
+    return "; ".join(f"{name} {value}" for name, value in facts.items()) + "."
+
+
+def table(rows: Iterable[Row], columns: Mapping[str, tuple[str, str]]) -> str:
+    """Markdown. `columns` gives each key's heading and format; a missing value is left blank."""
+    lines = [[heading for heading, _ in columns.values()], ["---"] * len(columns)]
+    for row in rows:
+        lines.append(
+            [
+                "" if row.get(key) is None else format(row[key], form)
+                for key, (_, form) in columns.items()
+            ]
+        )
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
