@@ -107,6 +107,9 @@ Image decode_tiff(std::string_view bytes) {
   if (field<uint16_t>(tiff, TIFFTAG_SAMPLEFORMAT) != SAMPLEFORMAT_UINT) {
     unsupported("TIFF images of floats or signed integers are not supported; save them as arrays");
   }
+  if (field<uint16_t>(tiff, TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_CIELAB) {
+    unsupported("TIFF images in Lab colour are not supported; convert it to RGB");
+  }
   if (Message reason{}; TIFFRGBAImageOK(tiff, reason.data()) == 0) {
     unsupported("this form of TIFF is not supported ({}); convert it to PNG", reason.data());
   }

@@ -64,7 +64,8 @@ Recipe read_timm(const Json& config, Size model_size) {
                 .size = size_from(config.at("input_size")),
                 .channels_first = true,
                 .mean = colours_from(config.at("mean"), 255),
-                .std = colours_from(config.at("std"), 255)};
+                .std = colours_from(config.at("std"), 255),
+                .fill = {0}};
   double share = value_or(config, "crop_pct", 0.875);
   if (model_size != recipe.size && has(config, "test_input_size") &&
       model_size == size_from(config.at("test_input_size"))) {
