@@ -1,0 +1,43 @@
+// The foreign ops that can be read. Each is a row in its family's table, and a function that emits
+// canonical ops and gives the node's outputs.
+#pragma once
+
+#include <map>
+#include <string_view>
+
+#include "octavo/base/error.h"
+#include "octavo/formats/onnx/read/node_reader.h"
+
+namespace octavo::onnx {
+
+using ReadOp = Terms (*)(NodeReader&);
+/// By `NodeMessage::op`.
+using OpTable = std::map<std::string_view, ReadOp>;
+
+/// Null for an op that is in no table.
+ReadOp find_op(std::string_view name);
+
+OpTable attention_ops();
+OpTable elementwise_ops();
+OpTable indexing_ops();
+OpTable movement_ops();
+OpTable normalization_ops();
+OpTable product_ops();
+OpTable quantized_ops();
+OpTable reduction_ops();
+OpTable sampling_ops();
+OpTable spatial_ops();
+
+// Shared by several families.
+
+/// A vector with an entry for each axis: from `values` for those in `axes`, else from `defaults`.
+Term spread_over_axes(Term values, const std::vector<int>& axes, Term defaults);
+/// `x` with the axes from `begin` up to `end` made into one.
+Term merge_axes(Term x, int begin, int end);
+/// The number of axes after the batch and the channels. Throws UnsupportedError unless it is 1
+/// to 3.
+int spatial_rank(Term x);
+/// Softmax and its relatives: `apply(x, axis)`, over all axes from "axis" on before opset 13.
+Term over_softmax_axis(NodeReader& node, Term (*apply)(Term x, int axis));
+
+}  // namespace octavo::onnx

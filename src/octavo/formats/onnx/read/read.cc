@@ -1,0 +1,126 @@
+// The border of a model that is read: its inputs, outputs and metadata.
+#include <algorithm>
+
+#include "octavo/base/file.h"
+#include "octavo/formats/onnx/onnx.h"
+#include "octavo/formats/onnx/read/importer.h"
+#include "octavo/ir/verify.h"
+#include "octavo/tensor/elements.h"
+
+namespace octavo::onnx {
+namespace {
+
+DType port_type(const Declaration& port) {
+  if (!port.is_tensor) unsupported("sequences, maps and optional values are not supported");
+  return dtype_of_code(port.type_code);
+}
+
+Shape pinned_shape(const Shape& declared, const Shape& pinned) {
+  Shape shape = pinned;
+  bool fits = declared.size() == pinned.size();
+  for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
+    if (shape[axis] == kOpen) shape[axis] = declared[axis];
+    fits = declared[axis] == kOpen || declared[axis] == shape[axis];
+  }
+  if (!fits) {
+    fail("the shape {} does not fit the model's {}; --shape can only set open sizes",
+         to_string(pinned), to_string(declared));
+  }
+  return shape;
+}
+
+Shape input_shape(const Declaration& input, const ReadOptions& options) {
+  const auto pinned = options.shapes.find(std::string(input.name));
+  if (pinned != options.shapes.end()) {
+    return input.shape ? pinned_shape(*input.shape, pinned->second) : pinned->second;
+  }
+  if (!input.shape) {
+    unsupported("the file gives it no shape; set one, as in --shape {}=1x3x224x224", input.name);
+  }
+  return *input.shape;
+}
+
+/// Only the names of sizes that are still open.
+std::vector<std::string> dim_names(const Declaration& port, const Shape& shape) {
+  if (port.dim_names.size() != shape.size()) return {};
+  std::vector<std::string> names = port.dim_names;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != kOpen) names[axis].clear();
+  }
+  return names;
+}
+
+Binding add_input(const Declaration& input, const ReadOptions& options, Builder& builder) {
+  const DType dtype = port_type(input);
+  const Shape shape = input_shape(input, options);
+  Shape smallest = shape;
+  std::ranges::replace(smallest, kOpen, 1);
+  element_count(smallest);  // Refuses negative and absurd sizes.
+  const ValueId value =
+      builder.graph().add_input(std::string(input.name), dtype, shape, dim_names(input, shape));
+  builder.set_scope(fmt::format("{}/widened", input.name));
+  return {builder.cast(value, widened(dtype)), dtype};
+}
+
+Bindings add_inputs(const GraphMessage& graph, const ReadOptions& options, Builder& builder) {
+  Bindings inputs;
+  std::string names;
+  for (const Declaration& input : graph.inputs) {
+    if (graph.initializers.contains(input.name)) continue;
+    names += fmt::format("{}'{}'", names.empty() ? "" : ", ", input.name);
+    inputs.try_emplace(input.name);
+  }
+  for (const auto& [name, shape] : options.shapes) {
+    if (!inputs.contains(name)) {
+      fail("a shape is given for '{}', but the model's inputs are {}", name, names);
+    }
+  }
+  for (const Declaration& input : graph.inputs) {
+    if (!inputs.contains(input.name)) continue;
+    inputs[input.name] = with_context(fmt::format("input '{}'", input.name),
+                                      [&] { return add_input(input, options, builder); });
+  }
+  return inputs;
+}
+
+void add_output(const Declaration& output, const Binding& binding, Builder& builder) {
+  DType dtype = binding.file_type;
+  const bool is_declared = output.type_code != 0 || !output.is_tensor;
+  if (is_declared && binding.trust == Binding::Trust::Inferred) {
+    dtype = port_type(output);
+    if (widened(dtype) != widened(binding.file_type)) {
+      fail("it is declared as {}, but the model makes {}", to_string(dtype),
+           to_string(binding.file_type));
+    }
+  }
+  const std::string name(output.name);
+  builder.set_scope(name + "/narrowed");
+  const ValueId value = builder.cast(binding.value, dtype);
+  builder.graph().add_output(name, value, dim_names(output, builder.fact(value).shape()));
+}
+
+Graph import_model(const ModelMessage& model, const std::filesystem::path& path,
+                   const ReadOptions& options) {
+  Builder builder;
+  builder.graph().metadata = model.metadata;
+  const std::vector<Binding> outputs =
+      import_nodes(model, path, add_inputs(model.graph, options, builder), builder);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Declaration& output = model.graph.outputs[i];
+    with_context(fmt::format("output '{}'", output.name),
+                 [&] { add_output(output, outputs[i], builder); });
+  }
+  Graph graph = builder.graph().pruned();
+  verify(graph);
+  return graph;
+}
+
+}  // namespace
+
+Graph read(const std::filesystem::path& path, const ReadOptions& options) {
+  const MappedFile file(path);
+  return with_context(fmt::format("'{}'", path.string()),
+                      [&] { return import_model(parse_model(file.bytes()), path, options); });
+}
+
+}  // namespace octavo::onnx
