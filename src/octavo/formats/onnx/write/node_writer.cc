@@ -1,0 +1,187 @@
+#include "octavo/formats/onnx/write/node_writer.h"
+
+#include <set>
+#include <utility>
+
+#include "octavo/tensor/elements.h"
+
+namespace octavo::onnx {
+namespace {
+
+Slot write_op(const op::Probe& /*op*/, NodeWriter& /*out*/) { return kOmitted; }
+
+Slot write_op(const op::Opaque& op, NodeWriter& /*out*/) {
+  unsupported("{} is not supported", op.foreign_op);
+}
+
+/// Makes each of `names` differ from the others and from `taken`. The first to have a name keeps
+/// it.
+void make_unique(const std::vector<std::string*>& names, std::set<std::string> taken) {
+  std::vector<std::string*> repeated;
+  for (std::string* name : names) {
+    if (name->empty()) *name = "unnamed";
+    if (!taken.insert(*name).second) repeated.push_back(name);
+  }
+  std::map<std::string, int> suffixes;
+  for (std::string* name : repeated) {
+    const std::string stem = *name;
+    while (!taken.insert(*name).second) *name = fmt::format("{}_{}", stem, ++suffixes[stem]);
+  }
+}
+
+}  // namespace
+
+NodeWriter::NodeWriter(const Graph& graph, int opset) : graph_(graph) {
+  model_.opset = opset;
+  model_.metadata = graph.metadata;
+}
+
+void NodeWriter::need(int opset, bool condition) {
+  if (!condition || opset <= needed_opset_) return;
+  needed_opset_ = opset;
+  neediest_node_ = node_ != nullptr ? describe(*node_) : fmt::format("'{}'", scope_);
+}
+
+Slot NodeWriter::add_slot(std::string name) {
+  model_.tensor_names.push_back(std::move(name));
+  is_computed_.push_back(false);
+  return static_cast<Slot>(is_computed_.size()) - 1;
+}
+
+Slot NodeWriter::add(std::string_view op, Slots inputs, AttributeList attributes) {
+  model_.nodes.push_back(
+      {fmt::format("{}/{}", scope_, op), op, std::move(inputs), {}, std::move(attributes)});
+  return add_output();
+}
+
+Slot NodeWriter::add_output() {
+  const Slot slot = add_slot(model_.nodes.back().name);
+  is_computed_[slot] = true;
+  model_.nodes.back().outputs.push_back(slot);
+  return slot;
+}
+
+Slot NodeWriter::constant(const Tensor& tensor, std::string_view role) {
+  const std::vector<std::byte> bytes(tensor.data(), tensor.data() + tensor.byte_size());
+  const auto [entry, is_new] = constants_.try_emplace({tensor.dtype(), tensor.shape(), bytes});
+  if (is_new) {
+    entry->second = add_slot(fmt::format("{}/{}", scope_, role));
+    model_.initializers.push_back({entry->second, tensor});
+  }
+  return entry->second;
+}
+
+Slot NodeWriter::scalar(double value) {
+  return constant(cast(Tensor::scalar(value), fact(0).dtype));
+}
+
+Slot NodeWriter::add_initializer(ValueId value, bool transposed) {
+  const auto [entry, is_new] = slots_.try_emplace({value, transposed});
+  if (is_new) {
+    entry->second = add_slot(graph_.value(value).name);
+    model_.initializers.push_back({entry->second, *graph_.constant(value), transposed});
+  }
+  return entry->second;
+}
+
+/// Weights and their Dequantize nodes are written on demand, since a MatMul may want them
+/// otherwise.
+Slot NodeWriter::slot_of(ValueId value) {
+  need(13, graph_.fact(value).dtype == DType::BFloat16);
+  if (graph_.constant(value) != nullptr) return add_initializer(value, false);
+  if (!slots_.contains({value, false})) write_node(*graph_.producer(value));
+  return slots_.at({value, false});
+}
+
+Slots NodeWriter::inputs() {
+  Slots slots;
+  for (const ValueId value : node_->inputs) slots.push_back(slot_of(value));
+  return slots;
+}
+
+Slot NodeWriter::transposed_input(int index) {
+  const ValueId value = node_->inputs[index];
+  if (graph_.constant(value) != nullptr) return add_initializer(value, true);
+  const std::vector<int> permutation = last_axes_swapped(fact(index).rank());
+  const Node* source = graph_.produced_by<op::Dequantize>(value);
+  if (source == nullptr || graph_.constant(source->inputs[0]) == nullptr) {
+    return transpose(*this, input(index), permutation);
+  }
+  Quantization parameters = *source->as<op::Dequantize>();
+  parameters.axis = permutation[parameters.axis];
+  return linear_quantization(*this, "DequantizeLinear", add_initializer(source->inputs[0], true),
+                             parameters);
+}
+
+void NodeWriter::write_node(const Node& node) {
+  const Node* const interrupted = std::exchange(node_, &node);
+  const std::string outer_scope =
+      std::exchange(scope_, node.name.empty() ? op_name(node.op) : node.name);
+  const size_t first_node = model_.nodes.size();
+  const Slot first = std::visit([&](const auto& op) { return write_op(op, *this); }, node.op);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const Slot slot = first + static_cast<Slot>(i);
+    const Value& value = graph_.value(node.outputs[i]);
+    need(13, value.fact.dtype == DType::BFloat16);
+    slots_[{node.outputs[i], false}] = slot;
+    if (!value.name.empty()) model_.tensor_names[slot] = value.name;
+  }
+  // The layer's name goes to the node of the same op if there is one, else to the last.
+  for (size_t i = first_node; i < model_.nodes.size(); ++i) {
+    if (model_.nodes[i].op == op_name(node.op) || i + 1 == model_.nodes.size()) {
+      model_.nodes[i].name = scope_;
+      break;
+    }
+  }
+  node_ = interrupted;
+  scope_ = outer_scope;
+}
+
+void NodeWriter::write_output(const Port& port) {
+  scope_ = port.name;
+  Slot slot = slot_of(port.value);
+  for (const Port& input : graph_.inputs()) {
+    if (input.name != port.name) continue;
+    if (input.value == port.value) return;
+    unsupported("in ONNX, an input and a different output cannot both be named '{}'", port.name);
+  }
+  if (!is_computed_[slot] || port_names_.contains(slot)) slot = add("Identity", {slot});
+  port_names_[slot] = port.name;
+}
+
+void NodeWriter::make_names_unique() {
+  std::set<std::string> ports;
+  std::vector<std::string*> names;
+  for (const auto& [slot, name] : port_names_) ports.insert(model_.tensor_names[slot] = name);
+  for (Slot slot = 0; slot < std::ssize(model_.tensor_names); ++slot) {
+    if (!port_names_.contains(slot)) names.push_back(&model_.tensor_names[slot]);
+  }
+  make_unique(names, std::move(ports));
+  names.clear();
+  for (Model::Node& node : model_.nodes) names.push_back(&node.name);
+  make_unique(names, {});
+}
+
+Model NodeWriter::write_graph() {
+  const auto declare = [&](const Port& port) {
+    const Fact& value = graph_.fact(port.value);
+    return Model::Port{{port.name, value.dtype, value.shape()}, port.dim_names};
+  };
+  for (const Port& port : graph_.inputs()) {
+    const Slot slot = add_slot(port.name);
+    slots_[{port.value, false}] = slot;
+    port_names_[slot] = port.name;
+    model_.inputs.push_back(declare(port));
+  }
+  for (const Node& node : graph_.nodes()) {
+    if (!node.is<op::Dequantize>() || graph_.constant(node.inputs[0]) == nullptr) write_node(node);
+  }
+  for (const Port& port : graph_.outputs()) {
+    write_output(port);
+    model_.outputs.push_back(declare(port));
+  }
+  make_names_unique();
+  return std::move(model_);
+}
+
+}  // namespace octavo::onnx

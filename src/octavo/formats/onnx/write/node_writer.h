@@ -1,0 +1,136 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "octavo/base/error.h"
+#include "octavo/formats/onnx/format.h"
+#include "octavo/formats/onnx/write/model.h"
+
+namespace octavo::onnx {
+
+using Slots = std::vector<Slot>;
+using AttributeList = std::vector<Model::Attribute>;
+
+/// Turns a graph into ONNX nodes for one opset. The `write_op` functions below see it as standing
+/// at one canonical node.
+class NodeWriter {
+ public:
+  NodeWriter(const Graph& graph, int opset);
+
+  /// Call once. The model is valid only if `needed_opset()` is then no higher than its opset.
+  Model write_graph();
+  int needed_opset() const { return needed_opset_; }
+  /// The first node that needs it.
+  const std::string& neediest_node() const { return neediest_node_; }
+
+  int opset() const { return model_.opset; }
+  /// Notes that what is being written exists only from `opset` on.
+  void need(int opset, bool condition = true);
+
+  int input_count() const { return static_cast<int>(node_->inputs.size()); }
+  const Fact& fact(int input) const { return graph_.fact(node_->inputs[input]); }
+  const Fact& result() const { return graph_.fact(node_->output()); }
+  Slot input(int index) { return slot_of(node_->inputs[index]); }
+  Slots inputs();
+  /// An input with its last two axes swapped. Weights, quantized or not, are stored that way.
+  Slot transposed_input(int index);
+
+  /// A small constant. Equal ones are stored once.
+  Slot constant(const Tensor& tensor, std::string_view role = "constant");
+  Slot ints(const Shape& values) { return constant(Tensor::vector(values)); }
+  /// A scalar of the first input's type.
+  Slot scalar(double value);
+
+  Slot add(std::string_view op, Slots inputs, AttributeList attributes = {});
+  /// Gives the node that was added last one more output.
+  Slot add_output();
+
+ private:
+  Slot add_slot(std::string name);
+  Slot add_initializer(ValueId value, bool transposed);
+  Slot slot_of(ValueId value);
+  void write_node(const Node& node);
+  void write_output(const Port& port);
+  void make_names_unique();
+
+  const Graph& graph_;
+  Model model_;
+  const Node* node_ = nullptr;
+  std::string scope_;
+  int needed_opset_ = kOldestOpset;
+  std::string neediest_node_;
+  std::map<std::pair<ValueId, bool>, Slot> slots_;  ///< By value, and whether it is transposed.
+  std::map<std::tuple<DType, Shape, std::vector<std::byte>>, Slot> constants_;
+  std::map<Slot, std::string> port_names_;
+  std::vector<bool> is_computed_;
+};
+
+inline Model::Attribute flag(std::string_view name, bool value) { return {name, int64_t{value}}; }
+inline Model::Attribute axis_attribute(int axis) { return {"axis", int64_t{axis}}; }
+template <class Enum>
+Model::Attribute word(std::string_view name, Words words, Enum member) {
+  return {name, words[static_cast<size_t>(member)]};
+}
+
+// Pieces that several families use.
+
+Slot transpose(NodeWriter& out, Slot x, const std::vector<int>& permutation);
+Slot convert(NodeWriter& out, Slot x, DType from, DType to);
+/// An op whose axes are an attribute before `input_opset`, and an input from then on.
+Slot with_axes(NodeWriter& out, std::string_view op, Slot x, const std::vector<int>& axes,
+               int input_opset, AttributeList attributes = {});
+Slot reduce(NodeWriter& out, const op::Reduce& op, Slot x);
+/// A vector as axis 1 of a value of `rank` axes, which is at least 3.
+Slot along_channels(NodeWriter& out, Slot vector, int rank);
+Slot pad_with_zeros(NodeWriter& out, Slot x, const Shape& pads);
+/// QuantizeLinear or DequantizeLinear.
+Slot linear_quantization(NodeWriter& out, std::string_view op, Slot x,
+                         const Quantization& parameters);
+
+// Each adds the ONNX nodes for one canonical op, and gives its first output. Any others are further
+// outputs of the same node.
+Slot write_op(const op::Unary& op, NodeWriter& out);
+Slot write_op(const op::Binary& op, NodeWriter& out);
+Slot write_op(const op::Select& op, NodeWriter& out);
+Slot write_op(const op::Cast& op, NodeWriter& out);
+Slot write_op(const op::Quantize& op, NodeWriter& out);
+Slot write_op(const op::Dequantize& op, NodeWriter& out);
+Slot write_op(const op::Conv& op, NodeWriter& out);
+Slot write_op(const op::ConvTranspose& op, NodeWriter& out);
+Slot write_op(const op::Pool& op, NodeWriter& out);
+Slot write_op(const op::GroupNorm& op, NodeWriter& out);
+Slot write_op(const op::LocalResponseNorm& op, NodeWriter& out);
+Slot write_op(const op::DepthToSpace& op, NodeWriter& out);
+Slot write_op(const op::SpaceToDepth& op, NodeWriter& out);
+Slot write_op(const op::Resize& op, NodeWriter& out);
+Slot write_op(const op::GridSample& op, NodeWriter& out);
+Slot write_op(const op::MatMul& op, NodeWriter& out);
+Slot write_op(const op::Reduce& op, NodeWriter& out);
+Slot write_op(const op::ArgReduce& op, NodeWriter& out);
+Slot write_op(const op::CumSum& op, NodeWriter& out);
+Slot write_op(const op::Softmax& op, NodeWriter& out);
+Slot write_op(const op::LayerNorm& op, NodeWriter& out);
+Slot write_op(const op::Reshape& op, NodeWriter& out);
+Slot write_op(const op::Squeeze& op, NodeWriter& out);
+Slot write_op(const op::Unsqueeze& op, NodeWriter& out);
+Slot write_op(const op::Transpose& op, NodeWriter& out);
+Slot write_op(const op::Concat& op, NodeWriter& out);
+Slot write_op(const op::Slice& op, NodeWriter& out);
+Slot write_op(const op::Pad& op, NodeWriter& out);
+Slot write_op(const op::Expand& op, NodeWriter& out);
+Slot write_op(const op::Tile& op, NodeWriter& out);
+Slot write_op(const op::ShapeOf& op, NodeWriter& out);
+Slot write_op(const op::Range& op, NodeWriter& out);
+Slot write_op(const op::Gather& op, NodeWriter& out);
+Slot write_op(const op::GatherElements& op, NodeWriter& out);
+Slot write_op(const op::GatherNd& op, NodeWriter& out);
+Slot write_op(const op::ScatterElements& op, NodeWriter& out);
+Slot write_op(const op::ScatterNd& op, NodeWriter& out);
+Slot write_op(const op::TopK& op, NodeWriter& out);
+Slot write_op(const op::NonZero& op, NodeWriter& out);
+Slot write_op(const op::NonMaxSuppression& op, NodeWriter& out);
+
+}  // namespace octavo::onnx

@@ -1,0 +1,159 @@
+#include <algorithm>
+
+#include "octavo/base/integer.h"
+#include "octavo/formats/onnx/write/node_writer.h"
+#include "octavo/tensor/elements.h"
+
+namespace octavo::onnx {
+namespace {
+
+/// Explicit wherever the sizes allow, since runtimes differ on automatic padding.
+Window portable_window(const Window& window, const Fact& x) {
+  const Dims space(x.dims.begin() + 2, x.dims.end());
+  return all_constant(space) ? resolve_padding(window, to_shape(space)) : window;
+}
+
+bool is_dilated(const Window& window) { return window.dilations != Shape(window.rank(), 1); }
+
+AttributeList window_attributes(const Window& window) {
+  AttributeList attributes = {{"kernel_shape", window.size}, {"strides", window.strides}};
+  if (is_dilated(window)) attributes.push_back({"dilations", window.dilations});
+  if (window.padding == Padding::Explicit) {
+    Shape pads = window.pads_before;
+    pads.insert(pads.end(), window.pads_after.begin(), window.pads_after.end());
+    attributes.push_back({"pads", pads});
+  } else {
+    attributes.push_back(word("auto_pad", kPaddingWords, window.padding));
+  }
+  return attributes;
+}
+
+/// Whether the pool's output has the sizes of the plain formula, rounded by `divide`.
+bool rounds_by(int64_t (*divide)(int64_t, int64_t), const Window& window, const NodeWriter& out) {
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const Dim size = out.fact(0).dims[axis + 2];
+    if (!size.is_constant()) return divide == ceil_div;
+    const int64_t span =
+        size.constant() + window.pads_before[axis] + window.pads_after[axis] - window.extent(axis);
+    if (!out.result().dims[axis + 2].is(divide(span, window.strides[axis]) + 1)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Slot along_channels(NodeWriter& out, Slot vector, int rank) {
+  Shape shape(rank - 1, 1);
+  shape.front() = -1;
+  return out.add("Reshape", {vector, out.ints(shape)});
+}
+
+Slot write_op(const op::Conv& op, NodeWriter& out) {
+  if (!is_float(out.fact(0).dtype)) unsupported("ONNX has no Conv on integers");
+  AttributeList attributes = window_attributes(portable_window(op.window, out.fact(0)));
+  attributes.push_back({"group", op.groups});
+  return out.add("Conv", out.inputs(), attributes);
+}
+
+Slot write_op(const op::ConvTranspose& op, NodeWriter& out) {
+  // A negative pad is output_padding where that can hold it, and otherwise a Pad of the result.
+  const int rank = out.fact(0).rank();
+  Window window = op.window;
+  Shape output_padding(window.rank());
+  Shape margins(size_t{2} * rank);
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const int64_t after = std::max<int64_t>(-window.pads_after[axis], 0);
+    (after < window.strides[axis] ? output_padding[axis] : margins[rank + axis + 2]) = after;
+    window.pads_after[axis] += after;
+    margins[axis + 2] = std::max<int64_t>(-window.pads_before[axis], 0);
+    window.pads_before[axis] += margins[axis + 2];
+  }
+  AttributeList attributes = window_attributes(window);
+  attributes.push_back({"group", op.groups});
+  attributes.push_back({"output_padding", output_padding});
+  if (std::ranges::max(margins) == 0) return out.add("ConvTranspose", out.inputs(), attributes);
+  const Slot y = pad_with_zeros(
+      out, out.add("ConvTranspose", {out.input(0), out.input(1)}, attributes), margins);
+  return out.input_count() < 3 ? y : out.add("Add", {y, along_channels(out, out.input(2), rank)});
+}
+
+Slot write_op(const op::Pool& op, NodeWriter& out) {
+  const bool is_max = op.kind == op::Pool::Kind::Max;
+  const Window window = portable_window(op.window, out.fact(0));
+  AttributeList attributes = window_attributes(window);
+  out.need(is_max ? 10 : 19, is_dilated(window));
+  out.need(12, !is_float(out.fact(0).dtype));
+  if (op.ceil_mode && window.padding == Padding::Explicit && !rounds_by(floor_div, window, out)) {
+    // Before opset 22, ONNX's inferred shapes count a window that starts in the padding.
+    out.need(rounds_by(ceil_div, window, out) ? 10 : 22);
+    attributes.push_back(flag("ceil_mode", true));
+  }
+  if (!is_max) attributes.push_back(flag("count_include_pad", op.count_padding));
+  return out.add(is_max ? "MaxPool" : "AveragePool", out.inputs(), attributes);
+}
+
+Slot write_op(const op::GroupNorm& op, NodeWriter& out) {
+  const Fact& x = out.fact(0);
+  const Model::Attribute epsilon{"epsilon", op.epsilon};
+  if (x.dims[1].is(op.groups)) return out.add("InstanceNormalization", out.inputs(), {epsilon});
+  if (out.opset() >= 21) {
+    return out.add("GroupNormalization", out.inputs(), {epsilon, {"num_groups", op.groups}});
+  }
+  const auto filled = [&](float value) {
+    return out.constant(cast(Tensor::vector(std::vector<float>(op.groups, value)), x.dtype));
+  };
+  const Slot grouped = out.add("Reshape", {out.input(0), out.ints({0, op.groups, -1})});
+  const Slot normal = out.add("InstanceNormalization", {grouped, filled(1), filled(0)}, {epsilon});
+  const Slot restored = out.add("Reshape", {normal, out.add("Shape", {out.input(0)})});
+  const Slot scaled = out.add("Mul", {restored, along_channels(out, out.input(1), x.rank())});
+  return out.add("Add", {scaled, along_channels(out, out.input(2), x.rank())});
+}
+
+Slot write_op(const op::LocalResponseNorm& op, NodeWriter& out) {
+  return out.add("LRN", out.inputs(),
+                 {{"size", op.size}, {"alpha", op.alpha}, {"beta", op.beta}, {"bias", op.bias}});
+}
+
+Slot write_op(const op::DepthToSpace& op, NodeWriter& out) {
+  AttributeList attributes = {{"blocksize", op.block}};
+  out.need(11, op.channel_major);
+  if (op.channel_major) attributes.push_back(word("mode", kBlockOrderWords, true));
+  return out.add("DepthToSpace", out.inputs(), attributes);
+}
+
+Slot write_op(const op::SpaceToDepth& op, NodeWriter& out) {
+  return out.add("SpaceToDepth", out.inputs(), {{"blocksize", op.block}});
+}
+
+Slot write_op(const op::Resize& op, NodeWriter& out) {
+  out.need(op.coordinates == op::Resize::Coordinates::HalfPixelSymmetric ? 19 : 11);
+  AttributeList attributes = {
+      word("mode", kInterpolationWords, op.interpolation),
+      word("coordinate_transformation_mode", kCoordinateWords, op.coordinates)};
+  if (op.interpolation == op::Interpolation::Nearest) {
+    attributes.push_back(word("nearest_mode", kRoundingWords, op.rounding));
+  } else {
+    out.need(18, op.antialias);
+    if (op.antialias) attributes.push_back(flag("antialias", true));
+    // Without antialiasing, two linear taps give the edge's value either way.
+    const bool is_cubic = op.interpolation == op::Interpolation::Cubic;
+    if (is_cubic || op.antialias) attributes.push_back(flag("exclude_outside", op.exclude_outside));
+    if (is_cubic) attributes.push_back({"cubic_coeff_a", op.cubic_coefficient});
+  }
+  const Slot unused = out.opset() >= 13 ? kOmitted : out.constant(Tensor());
+  Slots inputs = {out.input(0), unused};
+  if (out.fact(1).dtype == DType::Int64) inputs.push_back(unused);
+  inputs.push_back(out.input(1));
+  return out.add("Resize", inputs, attributes);
+}
+
+Slot write_op(const op::GridSample& op, NodeWriter& out) {
+  out.need(16);
+  const Words modes = out.opset() < 20 ? Words(kOldGridWords) : Words(kInterpolationWords);
+  return out.add(
+      "GridSample", out.inputs(),
+      {word("mode", modes, op.interpolation), word("padding_mode", kOutsideWords, op.outside),
+       flag("align_corners", op.align_corners)});
+}
+
+}  // namespace octavo::onnx

@@ -1,0 +1,36 @@
+#include <algorithm>
+
+#include "octavo/formats/onnx/onnx.h"
+#include "octavo/formats/onnx/write/node_writer.h"
+#include "octavo/ir/verify.h"
+#include "octavo/passes/passes.h"
+
+namespace octavo::onnx {
+
+Model export_graph(const Graph& graph, std::optional<int> opset) {
+  if (opset && (*opset < kOldestOpset || *opset > kNewestOpset)) {
+    fail("the opset must be from {} to {}, not {}", kOldestOpset, kNewestOpset, *opset);
+  }
+  require_supported(graph);
+  const bool has_channels_last = std::ranges::any_of(
+      graph.nodes(), [](const Node& node) { return layout_of(node.op) == Layout::ChannelsLast; });
+  const Graph source =
+      has_channels_last ? convert_layout(graph, Layout::ChannelsFirst) : graph.pruned();
+  // How an op is spelled depends on the opset, and the opset needed depends on the spelling.
+  for (int attempt = opset.value_or(kOldestOpset);;) {
+    NodeWriter writer(source, attempt);
+    Model model = writer.write_graph();
+    if (writer.needed_opset() <= attempt) return model;
+    if (opset) {
+      fail("opset {} is too low: {} needs {}; ask for that, or leave the opset out", *opset,
+           writer.neediest_node(), writer.needed_opset());
+    }
+    attempt = writer.needed_opset();
+  }
+}
+
+void write(const Graph& graph, const std::filesystem::path& path, const WriteOptions& options) {
+  store(export_graph(graph, options.opset), path);
+}
+
+}  // namespace octavo::onnx
