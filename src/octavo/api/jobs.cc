@@ -55,12 +55,9 @@ std::unique_ptr<data::Samples> open(const Source& source, std::span<const Tensor
 
 /// `output` without the rows that come from the repeats that filled up the sample's batch.
 Tensor real_rows(const Tensor& output, const data::Sample& sample) {
-  if (sample.inputs.empty() || sample.inputs.front().rank() == 0 || output.rank() == 0) {
-    return output;
-  }
   Shape shape = output.shape();
-  if (shape.front() != sample.inputs.front().shape().front()) return output;
-  shape.front() = std::min(shape.front(), sample.items);
+  if (shape.empty() || shape.front() != sample.items + sample.repeats) return output;
+  shape.front() = sample.items;
   return Tensor::borrow(output.dtype(), std::move(shape), output.data());
 }
 
