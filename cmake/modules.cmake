@@ -8,7 +8,7 @@ endmacro()
 
 # The same for a library that pkg-config knows. Its target is PkgConfig::NAME.
 macro(octavo_require_pkg name module debian_package)
-  octavo_require(PkgConfig "pkgconf")
+  octavo_require(PkgConfig "pkg-config")
   pkg_check_modules(${name} QUIET IMPORTED_TARGET GLOBAL ${module})
   if(NOT ${name}_FOUND)
     message(FATAL_ERROR "${module} was not found. On Debian or Ubuntu: apt install ${debian_package}")

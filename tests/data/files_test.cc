@@ -125,7 +125,7 @@ TEST_F(Files, AListGivesTheSameHoweverItWasSaved) {
            "my cat.png 7\nb, 2.png 0",
            "\xef\xbb\xbfmy cat.png 7\r\n\r\nb, 2.png 0\r\n",
            "  my cat.png\t7 \r./b, 2.png   0\r",
-           "my cat.png,7\n,\n\"b, 2.png\",0\n",
+           "my cat.png,7.0\n,\n\"b, 2.png\",0\n",
            "..\\set\\my cat.png 007\nb, 2.png;0\n",
        }) {
     folder.write("set/list.txt", text);

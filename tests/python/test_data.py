@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from helpers import command_error, node, normal, run_command, save_model, value
 from PIL import Image, ImageOps
+
+from helpers import command_error, node, normal, run_command, save_model, value
 
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 IMAGENET_STD = np.array([0.229, 0.224, 0.225])

@@ -1,6 +1,7 @@
 #include "octavo/data/sources/labels.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 #include <string>
@@ -64,9 +65,12 @@ Classes read_classes(const Options& options, const std::set<std::string>& used) 
 Classes classes_as_numbers(const std::set<std::string>& used) {
   Classes classes;
   for (const std::string& name : used) {
-    const auto number = parse_number<int64_t>(name);
-    if (!number) fail("the label '{}' is not a whole number; {}", name, kUseClasses);
-    classes[name] = *number;
+    // Spreadsheets and pandas write 3 as 3.0.
+    const double number = parse_number<double>(name).value_or(NAN);
+    if (number != std::floor(number) || std::abs(number) > INT32_MAX) {
+      fail("the label '{}' is not the number of a class; {}", name, kUseClasses);
+    }
+    classes[name] = static_cast<int64_t>(number);
   }
   return classes;
 }
