@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "octavo/quantize/quantize.h"
+#include "octavo/quantize/report.h"
 #include "octavo/tensor.h"
 
 namespace octavo {

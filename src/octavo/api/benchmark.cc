@@ -95,7 +95,7 @@ void add_statistics(std::vector<double> times, Benchmark& result) {
 
 std::vector<LayerTime> profile_layers(Timer& timer, int64_t runs) {
   std::vector<StepTime> steps;
-  timer.time({"Profiling", runs}, {.profile = &steps});
+  timer.time({"profiling", runs}, {.profile = &steps});
   std::vector<LayerTime> layers;
   layers.reserve(steps.size());
   for (const StepTime& step : steps) {
@@ -137,12 +137,12 @@ Benchmark benchmark(const std::filesystem::path& path, const BenchmarkOptions& o
     shapes += fmt::format(" '{}' {}", result.inputs[i].name, to_string(shape));
   }
 
-  Stint warm_up{"Warming up", std::nullopt, options.seconds / kSideShare};
+  Stint warm_up{"warming up", std::nullopt, options.seconds / kSideShare};
   if (options.runs) warm_up.runs = 1 + (*options.runs / kSideShare);
   result.first_ms =
       with_context(fmt::format("on made-up inputs{} (--shape sets open sizes)", shapes),
                    [&] { return timer.time(warm_up).front(); });
-  add_statistics(timer.time({"Timing", options.runs, options.seconds, kFewestRuns}), result);
+  add_statistics(timer.time({"timing", options.runs, options.seconds, kFewestRuns}), result);
   if (options.profile) result.layers = profile_layers(timer, 1 + (result.runs / kSideShare));
   result.arena_bytes = timer.arena_bytes();
   result.peak_memory_bytes = peak_memory_bytes();

@@ -10,6 +10,7 @@
 #include "octavo/formats/numpy/npz_writer.h"
 #include "octavo/ir/verify.h"
 #include "octavo/quantize/quantize.h"
+#include "octavo/quantize/taps.h"
 
 namespace octavo {
 namespace {
@@ -27,12 +28,12 @@ void use_stored_preprocessing(const std::map<std::string, std::string>& metadata
 
 /// The size of a classifier's class axis, or 0.
 int64_t class_count(const Model& model) {
-  const std::vector<TensorInfo> outputs = model.outputs();
-  if (outputs.size() != 1 || outputs.front().shape.empty()) return 0;
-  Shape sizes = outputs.front().shape;
+  Graph graph = model.graph();
+  const std::optional<size_t> scores = quantizer::add_taps(graph).class_scores;
+  if (!scores) return 0;
+  Shape sizes = graph.output_infos().at(*scores).shape;
   if (sizes.size() > 1) sizes.erase(sizes.begin());
-  std::erase(sizes, 1);
-  return sizes.size() == 1 ? std::max<int64_t>(sizes.front(), 0) : 0;
+  return std::max<int64_t>(std::ranges::max(sizes), 0);
 }
 
 /// The options, with what the model knows of its own data.
@@ -132,7 +133,7 @@ RunResult run_to_file(const Engine& engine, const Data& data, const std::filesys
   RunResult result{.outputs = engine.outputs()};
   for (TensorInfo& output : result.outputs) output.shape.clear();
   const auto run_sample = [&](int64_t index, const data::Sample& sample) {
-    if (progress) progress("Running", index, samples->size());
+    if (progress) progress("running", index, samples->size());
     const std::vector<Tensor> outputs =
         with_context(sample.name, [&] { return engine.run(sample.inputs); });
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -143,7 +144,7 @@ RunResult run_to_file(const Engine& engine, const Data& data, const std::filesys
     result.items += sample.items;
   };
   data::for_each_sample(*samples, engine.state().pool, run_sample);
-  if (progress) progress("Running", samples->size(), samples->size());
+  if (progress) progress("running", samples->size(), samples->size());
   writer.commit();
   return result;
 }

@@ -1,31 +1,10 @@
 // From a float graph and samples to a checked graph with Quantize and Dequantize nodes.
 #pragma once
 
-#include <cstdint>
-#include <string>
-#include <vector>
-
 #include "octavo/quantize/evaluate.h"
 #include "octavo/quantize/options.h"
 
 namespace octavo::quantizer {
-
-/// A Conv, ConvTranspose or MatMul with constant weights that was left in float.
-struct FloatLayer {
-  std::string name;
-  std::string reason;  ///< For users: "matches keep_float 'head*'".
-};
-
-struct Report {
-  Method method = Method::MinMax;  ///< The one that was used: never Auto.
-  int64_t calibration_items = 0;
-  int64_t integer_layers = 0;
-  std::vector<FloatLayer> float_layers;
-  /// The result against the float model, on our INT8 engine.
-  Evaluation check;
-  /// False if there was no sample to spare, so that the check used the calibration sample.
-  bool check_held_out = true;
-};
 
 struct Result {
   Graph graph;

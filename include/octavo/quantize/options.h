@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "octavo/tensor.h"
+
 namespace octavo::quantizer {
 
 /// How an activation's range is chosen from its statistics.
@@ -21,6 +23,7 @@ enum class Effort : uint8_t {
 Method parse_method(std::string_view name);
 Effort parse_effort(std::string_view name);
 
+using octavo::to_string;  // The two below would hide it.
 std::string to_string(Method method);
 std::string to_string(Effort effort);
 

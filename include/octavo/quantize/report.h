@@ -1,0 +1,63 @@
+// What evaluating and quantizing a model find.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "octavo/quantize/options.h"
+
+namespace octavo::quantizer {
+
+/// The SQNR of equal tensors, and minus that of unrelated ones, so that every figure is finite.
+inline constexpr double kExactSqnr = 200;
+
+/// How close an output, or a part of one, is to the reference's.
+struct OutputQuality {
+  std::string output;
+  /// The tensor that was measured in the output's stead, or "": the input of a final softmax, one
+  /// part of a concatenation, or the scores that indices were picked by.
+  std::string part;
+  double sqnr = 0;  ///< In dB.
+};
+
+/// Shares of the labelled items, from 0 to 1.
+struct Accuracy {
+  double top1 = 0;
+  double top5 = 0;
+};
+
+struct Evaluation {
+  int64_t items = 0;  ///< How many were measured. A sample may be a batch of several.
+
+  // With a reference.
+  std::vector<OutputQuality> outputs;
+  std::optional<double> agreement;  ///< For a classifier: the share with the same top class.
+
+  // For a classifier, with labels.
+  std::optional<Accuracy> accuracy;
+  std::optional<Accuracy> reference_accuracy;
+
+  /// The least SQNR among `outputs`.
+  double worst_sqnr() const;
+};
+
+/// A Conv, ConvTranspose or MatMul with constant weights that was left in float.
+struct FloatLayer {
+  std::string name;
+  std::string reason;  ///< For users: "matches keep_float 'head*'".
+};
+
+struct Report {
+  Method method = Method::MinMax;  ///< The one that was used: never Auto.
+  int64_t calibration_items = 0;
+  int64_t integer_layers = 0;
+  std::vector<FloatLayer> float_layers;
+  /// The result against the float model, on our INT8 engine.
+  Evaluation check;
+  /// False if there was no sample to spare, so that the check used the calibration sample.
+  bool check_held_out = true;
+};
+
+}  // namespace octavo::quantizer
