@@ -6,7 +6,7 @@
 #include <optional>
 #include <variant>
 
-#include "octavo/data/open.h"
+#include "octavo/data/arrays.h"
 #include "octavo/data/options.h"
 #include "octavo/engine.h"
 #include "octavo/model.h"

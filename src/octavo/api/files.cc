@@ -69,9 +69,7 @@ Model load(const std::filesystem::path& path, const LoadOptions& options) {
   }
   Graph graph = onnx::read(path, {options.shapes});
   return with_context(fmt::format("'{}'", path.string()), [&] {
-    if (!options.inputs.empty() || !options.outputs.empty()) {
-      graph = cut(graph, options.inputs, options.outputs);
-    }
+    graph = cut(graph, options.inputs, options.outputs);
     return Model(simplify(graph));
   });
 }

@@ -10,6 +10,7 @@
 #include "octavo/formats/numpy/npz_writer.h"
 #include "octavo/ir/verify.h"
 #include "octavo/quantize/quantize.h"
+#include "octavo/quantize/split.h"
 #include "octavo/quantize/taps.h"
 
 namespace octavo {
@@ -89,6 +90,11 @@ Model quantize(const Model& model, const Data& data, const QuantizeOptions& opti
     std::swap(check.classes, calibration.classes);
     std::swap(check.label_offset, calibration.label_offset);
     std::swap(check.class_count, calibration.class_count);
+  }
+  if (std::holds_alternative<data::Generator>(data.source) && !calibration.samples) {
+    // So that the calls that will not be used need not all be kept.
+    const int64_t wanted = options.recipe.samples.value_or(quantizer::kDefaultSamples);
+    calibration.samples = std::min<int64_t>(wanted, INT32_MAX) + quantizer::kMostHeldOut;
   }
   const auto samples = open(data.source, inputs, calibration, options.progress);
   const std::string preprocessing = samples->description().preprocessing;

@@ -3,17 +3,13 @@
 #include <algorithm>
 #include <ranges>
 
+#include "octavo/passes/movers.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo {
 namespace {
 
-bool moves_data(const Node& node) {
-  const auto* pool = node.as<op::Pool>();
-  return node.is<op::Reshape, op::Squeeze, op::Unsqueeze, op::Transpose, op::Concat, op::Slice,
-                 op::Pad, op::Expand, op::Tile, op::Gather, op::DepthToSpace, op::SpaceToDepth>() ||
-         (pool != nullptr && pool->kind == op::Pool::Kind::Max);
-}
+bool moves_data(const Node& node) { return !moved_operands(node).empty(); }
 
 /// Whether the node can be computed as the last stage of the layer before it.
 bool is_elementwise(const Node& node) { return node.is<op::Unary, op::Binary>(); }

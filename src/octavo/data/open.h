@@ -6,13 +6,10 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <memory>
-#include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
+#include "octavo/data/arrays.h"
 #include "octavo/data/options.h"
 #include "octavo/data/samples.h"
 #include "octavo/progress.h"
@@ -23,21 +20,10 @@ namespace octavo::data {
 std::unique_ptr<Samples> open_samples(const std::filesystem::path& path,
                                       std::span<const TensorInfo> inputs, const Options& options);
 
-/// A user's arrays for the inputs that `Options::set` leaves. One may be named "labels".
-struct Arrays {
-  std::vector<Tensor> tensors;
-  /// One for each tensor; or none, and then the tensors are in the model's order.
-  std::vector<std::string> names;
-};
-
 /// Like a .npz in memory: each array holds all the samples along its first axis. They are shared,
 /// not copied.
 std::unique_ptr<Samples> samples_from_arrays(Arrays arrays, std::span<const TensorInfo> inputs,
                                              const Options& options);
-
-/// Gives the arrays of one call, each with its input's full rank, and nothing at the end. They need
-/// only stay valid until it is called again.
-using Generator = std::function<std::optional<Arrays>()>;
 
 /// Pulls `next` to its end, on the calling thread, into a temporary file. `Options::samples` counts
 /// calls here. The generator is not kept.

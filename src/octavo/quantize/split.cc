@@ -7,7 +7,6 @@
 namespace octavo::quantizer {
 
 Split split_samples(int64_t size, std::optional<int64_t> wanted) {
-  constexpr int64_t kMostHeldOut = 16;
   constexpr int64_t kShare = 5;
   if (size == 1) return {{0}, {}};
   const int64_t spare = wanted && *wanted < size ? size - *wanted : size / kShare;

@@ -14,6 +14,7 @@ struct Split {
 
 /// How many samples calibration takes unless it is told.
 inline constexpr int64_t kDefaultSamples = 256;
+inline constexpr int64_t kMostHeldOut = 16;
 
 /// Holds out up to 16 of `size` samples. If the source has more than `wanted`, exactly that many
 /// are calibrated on; otherwise the check takes a fifth.

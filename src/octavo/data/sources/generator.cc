@@ -106,7 +106,7 @@ std::unique_ptr<Samples> samples_from_generator(const Generator& next,
       spool->offer(number, check_call(binding.fed(), table.read_call(binding)), std::move(labels));
     });
     ++number;
-    if (progress) progress("Reading", number, 0);
+    if (progress) progress("reading", number, 0);
   }
   if (number == 0) {
     fail("the data gave no samples; if it is a generator, it may have been used up already");
