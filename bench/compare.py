@@ -5,6 +5,7 @@ import itertools
 import json
 import statistics
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -94,7 +95,7 @@ def compare_quantizers(workload: Workload, scratch: Path) -> list[Row]:
     ours = [*OCTAVO_COMMAND, "quantize", workload.model, "-o", out, "--effort", "fast"]
     ours += ["--data", workload.data / "imagenet" / "calibration", "--samples", CALIBRATION_SAMPLES]
     ours += ["--preprocess", MODELS[workload.name].preprocess]
-    commands = {
+    commands: dict[str, Sequence[object]] = {
         "octavo quantize --effort fast": ours,
         "ONNX Runtime's quantize_static, min/max": QDQ_INT8.command(workload, out),
     }

@@ -17,9 +17,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import octavo
 import onnx
 
+import octavo
 from catalog import MODELS, Workload, add_folder_options, export_missing, model_path, positive
 from engines import OCTAVO, ONNX_RUNTIME, OPENVINO, open_octavo, open_onnxruntime, open_openvino
 from processes import progress, run_octavo
@@ -84,7 +84,7 @@ def image_calls(model: Path, data: Path, split: str, count: int) -> list[Feeds]:
 def reference_steps(model: Path, feeds: Feeds) -> list[str]:
     """The op of each step that runs on a reference kernel."""
     shapes = [f"--shape={name}={'x'.join(map(str, x.shape))}" for name, x in feeds.items()]
-    profile = run_octavo("bench", model, "--profile", *shapes)["layers"]
+    profile = run_octavo("bench", model, "--profile", "--runs", 1, *shapes)["layers"]
     return [step["op"] for step in profile if step["kernel"] == "reference"]
 
 

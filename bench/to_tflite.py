@@ -12,7 +12,7 @@ import onnx
 import tensorflow as tf
 from onnx import helper, numpy_helper
 
-from samples import Array, Feeds
+from samples import Feeds
 
 
 def padded(x: tf.Tensor, attributes: dict[str, Any]) -> tuple[tf.Tensor, str]:
@@ -26,7 +26,8 @@ def padded(x: tf.Tensor, attributes: dict[str, Any]) -> tuple[tf.Tensor, str]:
     return tf.pad(x, [[0, 0], [top, bottom], [left, right], [0, 0]]), "VALID"
 
 
-def translate(node: onnx.NodeProto, inputs: list[tf.Tensor | Array]) -> tf.Tensor | Array:
+def translate(node: onnx.NodeProto, inputs: list[tf.Tensor]) -> tf.Tensor:
+    """The node's result. Constants are NumPy arrays, which TensorFlow takes for tensors."""
     attributes = {field.name: helper.get_attribute_value(field) for field in node.attribute}
     match node.op_type, inputs:
         case "Constant", []:
