@@ -81,7 +81,7 @@ void BatchedMatMul::run_piece(int64_t piece, const LayerMemory& memory, const fl
       .columns = rows,
       .pixels = rows,
       .offsets = {&kOneSegment, 1},
-      .segment_bytes = row_bytes,
+      .segment_bytes = std::max(row_bytes, kStepBytes),
       .weights = weights,
       .vectors = panel.vectors,
       .epilogue = &epilogue_,

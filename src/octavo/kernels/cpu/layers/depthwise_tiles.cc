@@ -44,7 +44,7 @@ void run_float(const TileJob& job) {
     for (int i = 0; i < kPixels * kVectors; ++i) {
       hn::Store(sums[i / kVectors][i % kVectors], kF32, stored + (i * kLanes));
     }
-    finish_pixels<false, kVectors>(job, stored, first_pixel, count);
+    finish_pixels<kVectors>(job, stored, first_pixel, count);
   }
 }
 
@@ -81,11 +81,11 @@ void run_int8(const TileJob& job) {
   const auto* initial = reinterpret_cast<const int32_t*>(job.weights);
   const auto* scale = reinterpret_cast<const float*>(initial + kChannels);
   const float* bias = scale + kChannels;
-  const bool is_direct = job.epilogue->direct;
-  const DirectEpilogue direct(*job.epilogue);
-  const std::span<const int64_t> offsets = job.offsets;
+  const bool is_direct = job.epilogue->direct && !job.epilogue->rounds;
+  const ByteWriter<kVectors> writer(job);
+  const int64_t* const offsets = job.offsets.data();
+  const size_t taps = job.offsets.size();
   const int64_t stride = job.output_stride;
-  const int64_t channels = job.channels;
   auto* output = reinterpret_cast<uint8_t*>(job.output) + job.first_channel;
 
   PixelWalker walker(job);
@@ -107,29 +107,30 @@ void run_int8(const TileJob& job) {
       OCTAVO_UNROLLED
       for (int p = 0; p < kPixels; ++p) {
         const auto* origin = reinterpret_cast<const uint8_t*>(origins[p]);
-        const auto first = hn::BitCast(kI16, hn::LoadU(kU8, origin + offsets[tap]));
-        const auto second = hn::BitCast(kI16, hn::LoadU(kU8, origin + offsets[tap + 1]));
+        const I16 first = held(hn::BitCast(kI16, hn::LoadU(kU8, origin + offsets[tap])));
+        const I16 second = held(hn::BitCast(kI16, hn::LoadU(kU8, origin + offsets[tap + 1])));
         add_taps(sums[p][0], sums[p][1],
                  hn::BitCast(kI32, hn::InterleaveLower(kI16, first, second)), pair[0], pair[1]);
         add_taps(sums[p][2], sums[p][3],
                  hn::BitCast(kI32, hn::InterleaveUpper(kI16, first, second)), pair[2], pair[3]);
       }
       tap += 2;
-    } while (tap < offsets.size());
+    } while (tap != taps);
 
     if (is_direct) {
       OCTAVO_UNROLLED
       for (int p = 0; p < kPixels; ++p) {
         if (p >= count) break;
-        const U8 bytes = hn::TableLookupBytes(direct.apply(sums[p], scale, bias),
-                                              hn::LoadDup128(kU8, kChannelOrder));
-        store_first(bytes, kU8, output + ((first_pixel + p) * stride), channels);
+        F32 x[kVectors];
+        scale_sums(sums[p], scale, bias, x);
+        writer.store(hn::TableLookupBytes(writer.round(x), hn::LoadDup128(kU8, kChannelOrder)),
+                     output + ((first_pixel + p) * stride));
       }
     } else {
       HWY_ALIGN float stored[kPixels * kChannels];
       OCTAVO_UNROLLED
       for (int p = 0; p < kPixels; ++p) store_in_order(sums[p], stored + (p * kChannels));
-      finish_pixels<true, kVectors>(job, stored, first_pixel, count);
+      finish_pixels<kVectors>(job, stored, first_pixel, count);
     }
   }
 }

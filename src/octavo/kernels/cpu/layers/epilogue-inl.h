@@ -61,192 +61,260 @@ class PixelWalker {
   int64_t left_;
 };
 
-/// Stores the first `count` bytes, which are at most `kVectors * kLanes`.
-template <int kVectors>
-HWY_INLINE void store_bytes(U8 bytes, uint8_t* to, int64_t count) {
-  if constexpr (kVectors == 1) {
-    store_first(hn::LowerHalf(hn::LowerHalf(bytes)), kU8Narrow, to, count);
-  } else if constexpr (kVectors == 2) {
-    store_first(hn::LowerHalf(bytes), hn::Half<decltype(kU8)>(), to, count);
-  } else {
-    store_first(bytes, kU8, to, count);
-  }
+/// A panel touches a few lines of each pixel, through masks. Hardware prefetchers follow that
+/// badly.
+template <class T>
+HWY_INLINE void prefetch_later_pixel(const T* element, int64_t stride) {
+  constexpr int64_t kPixelsAhead = 12;
+  __builtin_prefetch(element + (kPixelsAhead * stride));
 }
 
-/// Rounds one pixel's values, in steps of the output's scale, to bytes in `narrow`'s order.
-template <int kVectors>
-HWY_INLINE U8 round_to_bytes(const F32 (&steps)[kVectors], int16_t zero_point) {
-  const auto whole = [&](int v) HWY_ATTR { return round_to_int(steps[std::min(v, kVectors - 1)]); };
-  return narrow(whole(0), whole(1), whole(kVectors > 2 ? 2 : 0), whole(kVectors > 2 ? 3 : 1),
-                zero_point);
-}
-
-/// The whole of an Epilogue that is `direct`, with its constants copied out of reach of the stores.
-class DirectEpilogue {
+/// The lanes of a vector that hold channels. No memory is touched for the others.
+template <class D>
+class UsedLanes {
  public:
-  HWY_INLINE explicit DirectEpilogue(const Epilogue& epilogue)
-      : low_(hn::Set(kU8,
-                     static_cast<uint8_t>(static_cast<int>(epilogue.low) + epilogue.zero_point))),
-        high_(hn::Set(kU8,
-                      static_cast<uint8_t>(static_cast<int>(epilogue.high) + epilogue.zero_point))),
-        zero_point_(epilogue.zero_point) {}
+  using T = hn::TFromD<D>;
 
-  template <int kVectors>
-  HWY_INLINE U8 apply(const I32 (&sums)[kVectors], const float* scale, const float* bias) const {
-    F32 steps[kVectors];
-    OCTAVO_UNROLLED
-    for (int v = 0; v < kVectors; ++v) {
-      steps[v] = fused_mul_add(hn::ConvertTo(kF32, sums[v]), hn::LoadU(kF32, scale + (v * kLanes)),
-                               hn::LoadU(kF32, bias + (v * kLanes)));
-    }
-    return hn::Min(hn::Max(round_to_bytes(steps, zero_point_), low_), high_);
+  UsedLanes() = default;
+#if HWY_TARGET <= HWY_AVX3
+  HWY_INLINE explicit UsedLanes(int64_t count)
+      : mask_(hn::FirstN(D(), std::clamp<int64_t>(count, 0, 64))) {}
+  HWY_INLINE hn::Vec<D> load(const T* from) const { return hn::MaskedLoad(mask_, D(), from); }
+  HWY_INLINE void store(hn::Vec<D> vector, T* to) const {
+    hn::BlendedStore(vector, mask_, D(), to);
   }
 
  private:
-  U8 low_;
-  U8 high_;
-  int16_t zero_point_;
+  hn::Mask<D> mask_;
+#else
+  HWY_INLINE explicit UsedLanes(int64_t count) : count_(std::max<int64_t>(count, 0)) {}
+  HWY_INLINE hn::Vec<D> load(const T* from) const { return load_first(D(), from, count_); }
+  HWY_INLINE void store(hn::Vec<D> vector, T* to) const { store_first(vector, D(), to, count_); }
+
+ private:
+  int64_t count_ = 0;
+#endif
 };
 
-/// Any Epilogue, for one panel, with its constants in registers.
+/// Rounds one pixel's values, given in steps of the output's scale, and stores them as uint8.
 template <int kVectors>
-class GeneralEpilogue {
+class ByteWriter {
  public:
-  using Pixel = F32[kVectors];
+  HWY_INLINE explicit ByteWriter(const TileJob& job)
+      : used_(job.channels),
+        low_(hn::Set(kU8, job.epilogue->low_byte)),
+        high_(hn::Set(kU8, job.epilogue->high_byte)),
+        zero_point_(hn::Set(kI16, job.epilogue->zero_point)) {}
 
-  HWY_INLINE explicit GeneralEpilogue(const TileJob& job)
-      : channels_(job.channels),
-        rounding_gain_(hn::Set(kF32, job.epilogue->rounding_gain)),
-        rounding_low_(hn::Set(kF32, job.epilogue->rounding_low)),
-        rounding_high_(hn::Set(kF32, job.epilogue->rounding_high)),
-        gain_(hn::Set(kF32, job.epilogue->gain)),
-        residual_gain_(hn::Set(kF32, job.epilogue->residual_gain)),
-        residual_offset_(hn::Set(kF32, job.epilogue->residual_offset)),
-        output_gain_(hn::Set(kF32, job.epilogue->output_gain)),
-        low_(hn::Set(kF32, job.epilogue->low)),
-        high_(hn::Set(kF32, job.epilogue->high)),
-        zero_point_(job.epilogue->zero_point) {}
+  /// In `narrow`'s order. The values must be within int32's range.
+  HWY_INLINE U8 round(const F32 (&steps)[kVectors]) const {
+    const I32 a = round_to_int(steps[0]);
+    const I32 b = round_to_int(steps[std::min(1, kVectors - 1)]);
+    const I32 c = kVectors > 2 ? round_to_int(steps[std::min(2, kVectors - 1)]) : a;
+    const I32 d = kVectors > 2 ? round_to_int(steps[kVectors - 1]) : b;
+    return hn::Min(hn::Max(narrow(a, b, c, d, zero_point_), low_), high_);
+  }
 
-  HWY_INLINE void round(Pixel& x, bool scaled) const {
-    OCTAVO_UNROLLED
-    for (F32& value : x) {
-      if (!scaled) value = hn::Mul(value, rounding_gain_);
-      value = hn::Round(hn::Min(hn::Max(value, rounding_low_), rounding_high_));
+  HWY_INLINE void store(U8 bytes, uint8_t* to) const {
+    if constexpr (kVectors == 1) {
+      used_.store(hn::LowerHalf(hn::LowerHalf(bytes)), to);
+    } else if constexpr (kVectors == 2) {
+      used_.store(hn::LowerHalf(bytes), to);
+    } else {
+      used_.store(bytes, to);
     }
   }
 
-  template <class T>
-  HWY_INLINE void add_residual(Pixel& x, const T* residual) const {
+  HWY_INLINE void write(const F32 (&steps)[kVectors], uint8_t* to) const {
+    store(in_lane_order(round(steps)), to);
+  }
+
+ private:
+  UsedLanes<hn::CappedTag<uint8_t, (kVectors == 3 ? 4 : kVectors) * kLanes>> used_;
+  U8 low_;
+  U8 high_;
+  I16 zero_point_;
+};
+
+template <int kVectors>
+HWY_INLINE void scale_sums(const I32 (&sums)[kVectors], const float* scale, const float* bias,
+                           F32 (&x)[kVectors]) {
+  OCTAVO_UNROLLED
+  for (int v = 0; v < kVectors; ++v) {
+    x[v] = fused_mul_add(hn::ConvertTo(kF32, sums[v]), hn::LoadU(kF32, scale + (v * kLanes)),
+                         hn::LoadU(kF32, bias + (v * kLanes)));
+  }
+}
+
+/// The Epilogue's rounding and residual.
+template <class T, int kVectors>
+class ResidualAdder {
+ public:
+  HWY_INLINE explicit ResidualAdder(const TileJob& job)
+      : low_(hn::Set(kF32, job.epilogue->rounding_low)),
+        high_(hn::Set(kF32, job.epilogue->rounding_high)),
+        gain_(hn::Set(kF32, job.epilogue->gain)),
+        residual_gain_(hn::Set(kF32, job.epilogue->residual_gain)),
+        residual_offset_(hn::Set(kF32, job.epilogue->residual_offset)) {
+    OCTAVO_UNROLLED
+    for (int v = 0; v < kVectors; ++v) used_[v] = Used(job.channels - (int64_t{v} * kLanes));
+  }
+
+  HWY_INLINE void add(F32 (&x)[kVectors], const T* residual, bool rounds) const {
     OCTAVO_UNROLLED
     for (int v = 0; v < kVectors; ++v) {
-      if (lanes_in(v) <= 0) break;
-      const F32 loaded = load_floats(residual + (v * kLanes), lanes_in(v));
+      if (rounds) x[v] = hn::Round(hn::Min(hn::Max(x[v], low_), high_));
+      const F32 loaded = as_floats(used_[v].load(residual + (v * kLanes)));
       x[v] = fused_mul_add(x[v], gain_, fused_mul_add(loaded, residual_gain_, residual_offset_));
     }
   }
 
-  HWY_INLINE void store(Pixel& x, uint8_t* output, bool scaled) const {
-    OCTAVO_UNROLLED
-    for (F32& value : x) {
-      if (!scaled) value = hn::Mul(value, output_gain_);
-      value = hn::Min(hn::Max(value, low_), high_);
-    }
-    store_bytes<kVectors>(in_lane_order(round_to_bytes(x, zero_point_)), output, channels_);
+ private:
+  using Used = UsedLanes<hn::Rebind<T, hn::ScalableTag<float>>>;
+
+  HWY_INLINE static F32 as_floats(F32 floats) { return floats; }
+  HWY_INLINE static F32 as_floats(hn::Vec<hn::Rebind<uint8_t, hn::ScalableTag<float>>> bytes) {
+    return hn::ConvertTo(kF32, hn::PromoteTo(kI32, bytes));
   }
 
-  HWY_INLINE void store(Pixel& x, float* output, bool clamps) const {
-    OCTAVO_UNROLLED
-    for (int v = 0; v < kVectors; ++v) {
-      if (lanes_in(v) <= 0) break;
-      if (clamps) {  // Not Min and Max, which drop a NaN on some instruction sets.
-        x[v] = hn::IfThenElse(hn::Lt(x[v], low_), low_, x[v]);
-        x[v] = hn::IfThenElse(hn::Gt(x[v], high_), high_, x[v]);
+  Used used_[kVectors];
+  F32 low_, high_, gain_, residual_gain_, residual_offset_;
+};
+
+/// Some pixels of a tile, `kVectors` vectors each, on their way through an Epilogue. Each stage is
+/// a loop of its own, so that it has few constants and no branches.
+template <int kVectors>
+class PixelBlock {
+ public:
+  HWY_INLINE PixelBlock(const TileJob& job, float* values, int64_t first_pixel, int64_t count)
+      : job_(job),
+        epilogue_(*job.epilogue),
+        values_(values),
+        count_(count),
+        first_element_((first_pixel * job.output_stride) + job.first_channel) {}
+
+  /// From the bits of int32 sums.
+  HWY_INLINE void scale() {
+    const float* scale = epilogue_.scale.data() + job_.first_channel;
+    const float* bias = epilogue_.bias.data() + job_.first_channel;
+    update([&](Pixel& x, int64_t /*element*/) HWY_ATTR {
+      I32 sums[kVectors];
+      OCTAVO_UNROLLED
+      for (int v = 0; v < kVectors; ++v) sums[v] = hn::BitCast(kI32, x[v]);
+      scale_sums(sums, scale, bias, x);
+    });
+  }
+
+  template <class T>
+  HWY_INLINE void add_residual() {
+    const ResidualAdder<T, kVectors> adder(job_);
+    const auto* residual = reinterpret_cast<const T*>(job_.residual);
+    const bool rounds = epilogue_.rounds;
+    const F32 gain = hn::Set(kF32, epilogue_.rounding_gain);
+    update([&](Pixel& x, int64_t element) HWY_ATTR {
+      if (rounds) {
+        for (F32& value : x) value = hn::Mul(value, gain);
       }
-      store_first(x[v], kF32, output + (v * kLanes), lanes_in(v));
-    }
+      prefetch_later(residual + element);
+      adder.add(x, residual + element, rounds);
+    });
+  }
+
+  HWY_INLINE void activate() {
+    epilogue_.activation(epilogue_.function, values_, values_, count_ * kVectors * kLanes);
+  }
+
+  HWY_INLINE void write_bytes() const {
+    const ByteWriter<kVectors> writer(job_);
+    auto* output = reinterpret_cast<uint8_t*>(job_.output);
+    const F32 gain = hn::Set(kF32, epilogue_.output_gain);
+    const F32 limit = hn::Set(kF32, 256);
+    visit([&](Pixel& x, int64_t element) HWY_ATTR {
+      OCTAVO_UNROLLED
+      for (F32& value : x) value = hn::Min(hn::Max(hn::Mul(value, gain), hn::Neg(limit)), limit);
+      prefetch_later(output + element);
+      writer.write(x, output + element);
+    });
+  }
+
+  HWY_INLINE void write_floats() const {
+    using Used = UsedLanes<hn::ScalableTag<float>>;
+    Used used[kVectors];
+    OCTAVO_UNROLLED
+    for (int v = 0; v < kVectors; ++v) used[v] = Used(job_.channels - (int64_t{v} * kLanes));
+    auto* output = reinterpret_cast<float*>(job_.output);
+    const F32 low = hn::Set(kF32, epilogue_.low);
+    const F32 high = hn::Set(kF32, epilogue_.high);
+    visit([&](Pixel& x, int64_t element) HWY_ATTR {
+      prefetch_later(output + element);
+      OCTAVO_UNROLLED
+      for (int v = 0; v < kVectors; ++v) {
+        used[v].store(clamp_keeping_nan(x[v], low, high), output + element + (v * kLanes));
+      }
+    });
   }
 
  private:
-  HWY_INLINE int64_t lanes_in(int vector) const { return channels_ - (int64_t{vector} * kLanes); }
+  using Pixel = F32[kVectors];
 
-  int64_t channels_;
-  F32 rounding_gain_, rounding_low_, rounding_high_;
-  F32 gain_, residual_gain_, residual_offset_;
-  F32 output_gain_, low_, high_;
-  int16_t zero_point_;
+  HWY_INLINE static F32 clamp_keeping_nan(F32 value, F32 low, F32 high) {
+#if HWY_TARGET == HWY_EMU128
+    return hn::IfThenElse(hn::Lt(value, low), low,
+                          hn::IfThenElse(hn::Gt(value, high), high, value));
+#else
+    return hn::Min(high, hn::Max(low, value));  // On x86 these give their second operand's NaN.
+#endif
+  }
+
+  template <class T>
+  HWY_INLINE void prefetch_later(const T* element) const {
+    OCTAVO_UNROLLED
+    for (int lane = 0; lane < kVectors * kLanes; lane += 64 / sizeof(T)) {
+      prefetch_later_pixel(element + lane, job_.output_stride);
+    }
+  }
+
+  /// Calls `stage` with each pixel's values and the index of its first output element.
+  template <bool kWriteBack = false, class Stage>
+  HWY_INLINE void visit(const Stage& stage) const {
+    const int64_t stride = job_.output_stride;
+    float* values = values_;
+    for (int64_t pixel = 0; pixel < count_; ++pixel, values += kVectors * kLanes) {
+      Pixel x;
+      OCTAVO_UNROLLED
+      for (int v = 0; v < kVectors; ++v) x[v] = hn::Load(kF32, values + (v * kLanes));
+      stage(x, first_element_ + (pixel * stride));
+      OCTAVO_UNROLLED
+      for (int v = 0; kWriteBack && v < kVectors; ++v) hn::Store(x[v], kF32, values + (v * kLanes));
+    }
+  }
+  template <class Stage>
+  HWY_INLINE void update(const Stage& stage) {
+    visit<true>(stage);
+  }
+
+  const TileJob& job_;
+  const Epilogue& epilogue_;
+  float* values_;
+  int64_t count_;
+  int64_t first_element_;
 };
 
-/// Finishes `count` pixels from `first_pixel`. `sums` holds `kVectors` vectors for each, the bits
-/// of int32 if `kInteger`, and is overwritten.
-template <bool kInteger, int kVectors>
+/// Any Epilogue, for `count` pixels from `first_pixel`. `sums` holds `kVectors` vectors for each,
+/// the bits of int32 if the layer is an integer one, and is overwritten.
+template <int kVectors>
 HWY_NOINLINE void finish_pixels(const TileJob& job, float* sums, int64_t first_pixel,
                                 int64_t count) {
-  constexpr int64_t kWidth = int64_t{kVectors} * kLanes;
   const Epilogue& epilogue = *job.epilogue;
-  const GeneralEpilogue<kVectors> steps(job);
-  const bool rounds = epilogue.rounds;
-  const bool clamps = epilogue.clamps;
-  const bool activates = epilogue.activation != nullptr;
-  const size_t residual_size = epilogue.residual_size;
-  const size_t output_size = epilogue.output_size;
-  const std::byte* residual = job.residual;
-  std::byte* output = job.output;
-  const int64_t stride = job.output_stride;
-  const int64_t first = (first_pixel * stride) + job.first_channel;
-
-  const auto load = [&](F32(&x)[kVectors], int64_t pixel) HWY_ATTR {
-    OCTAVO_UNROLLED
-    for (int v = 0; v < kVectors; ++v)
-      x[v] = hn::Load(kF32, sums + (pixel * kWidth) + (v * kLanes));
-  };
-  const auto store = [&](F32(&x)[kVectors], int64_t pixel, bool scaled) HWY_ATTR {
-    const int64_t at = first + (pixel * stride);
-    if (output_size == 1) {
-      steps.store(x, reinterpret_cast<uint8_t*>(output) + at, scaled);
-    } else {
-      steps.store(x, reinterpret_cast<float*>(output) + at, clamps);
-    }
-  };
-
-  F32 scale[kVectors];
-  F32 bias[kVectors];
-  if constexpr (kInteger) {
-    OCTAVO_UNROLLED
-    for (int v = 0; v < kVectors; ++v) {
-      scale[v] = hn::LoadU(kF32, epilogue.scale.data() + job.first_channel + (v * kLanes));
-      bias[v] = hn::LoadU(kF32, epilogue.bias.data() + job.first_channel + (v * kLanes));
-    }
-  }
-  for (int64_t pixel = 0; pixel < count; ++pixel) {
-    F32 x[kVectors];
-    load(x, pixel);
-    if constexpr (kInteger) {
-      OCTAVO_UNROLLED
-      for (int v = 0; v < kVectors; ++v) {
-        x[v] = fused_mul_add(hn::ConvertTo(kF32, hn::BitCast(kI32, x[v])), scale[v], bias[v]);
-      }
-    }
-    if (rounds) steps.round(x, kInteger);
-    const int64_t at = first + (pixel * stride);
-    if (residual_size == 1) {
-      steps.add_residual(x, reinterpret_cast<const uint8_t*>(residual) + at);
-    } else if (residual_size != 0) {
-      steps.add_residual(x, reinterpret_cast<const float*>(residual) + at);
-    }
-    if (activates) {
-      OCTAVO_UNROLLED
-      for (int v = 0; v < kVectors; ++v)
-        hn::Store(x[v], kF32, sums + (pixel * kWidth) + (v * kLanes));
-    } else {
-      store(x, pixel, kInteger);
-    }
-  }
-  if (!activates) return;
-  epilogue.activation(epilogue.function, sums, sums, count * kWidth);
-  for (int64_t pixel = 0; pixel < count; ++pixel) {
-    F32 x[kVectors];
-    load(x, pixel);
-    store(x, pixel, false);
+  PixelBlock<kVectors> block(job, sums, first_pixel, count);
+  if (!epilogue.scale.empty()) block.scale();
+  if (epilogue.residual_size == 1) block.template add_residual<uint8_t>();
+  if (epilogue.residual_size == sizeof(float)) block.template add_residual<float>();
+  if (epilogue.activation != nullptr) block.activate();
+  if (epilogue.output_size == 1) {
+    block.write_bytes();
+  } else {
+    block.write_floats();
   }
 }
 

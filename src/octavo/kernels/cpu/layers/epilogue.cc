@@ -32,7 +32,6 @@ void Epilogue::set_output(Isa isa, const Arithmetic& arithmetic) {
   low = -std::numeric_limits<float>::infinity();
   high = std::numeric_limits<float>::infinity();
   if (arithmetic.activation && arithmetic.activation->kind == UnaryKind::Clip) {
-    clamps = true;
     low = arithmetic.activation->alpha;
     high = arithmetic.activation->beta;
   } else if (arithmetic.activation) {
@@ -42,13 +41,12 @@ void Epilogue::set_output(Isa isa, const Arithmetic& arithmetic) {
   if (const auto& output = arithmetic.output) {
     output_size = 1;
     zero_point = static_cast<int16_t>(output->zero_point);
-    const auto in_steps = [&](float bound) {
-      return std::clamp<float>(std::nearbyint(bound / output->scale),
-                               static_cast<float>(-zero_point),
-                               static_cast<float>(255 - zero_point));
+    const auto as_byte = [&](float bound) {
+      const float steps = std::nearbyint(bound / output->scale) + static_cast<float>(zero_point);
+      return static_cast<uint8_t>(std::fmin(std::fmax(steps, 0.0F), 255.0F));
     };
-    low = in_steps(low);
-    high = in_steps(high);
+    low_byte = as_byte(low);
+    high_byte = as_byte(high);
   }
 }
 
@@ -78,7 +76,10 @@ Epilogue::Epilogue(Isa isa, const Arithmetic& arithmetic, int64_t channels,
     residual_offset = static_cast<float>(-residual.zero_point) * residual_gain;
   }
 
-  direct = input && arithmetic.output && !arithmetic.has_residual && activation == nullptr;
+  const bool quantized_add =
+      rounds && arithmetic.residual && 255 * (gain + residual_gain) < kInt32Limit / 2;
+  direct = input && arithmetic.output && activation == nullptr &&
+           (!arithmetic.has_residual || quantized_add);
   const int64_t count = channels * repeats;
   bias.resize(count + kWidestTile);
   scale.resize(input ? bias.size() : 0);

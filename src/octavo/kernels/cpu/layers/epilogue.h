@@ -25,7 +25,8 @@ struct WeightTotals {
 ///     x = round(clamp(x * rounding_gain, ...))   if `rounds`
 ///     x = x * gain + residual * ... + ...        if there is a residual
 ///     x = activation(x)
-///     out = clamp(x * output_gain, low, high)    and for uint8, rounded, plus the zero point
+///     out = clamp(x, low, high)                  for float32, or for uint8:
+///     out = clamp(round(x * output_gain) + zero_point, low_byte, high_byte)
 ///
 /// Each instruction set does just these operations, fused where they are written so, which makes
 /// their results from integer sums the same.
@@ -55,14 +56,15 @@ struct Epilogue {
   UnaryFunction function;
 
   size_t output_size = sizeof(float);
-  bool clamps = false;
   float output_gain = 1;
   float low = 0;
   float high = 0;
   int16_t zero_point = 0;
+  uint8_t low_byte = 0;
+  uint8_t high_byte = 0;
 
-  /// Integer sums that go straight to uint8 and cannot overflow on the way, which a tile finishes
-  /// in registers.
+  /// Whether integer sums go to uint8 with no activation, cannot overflow on the way, and have a
+  /// residual only as a quantized Add does. Tiles finish those in registers.
   bool direct = false;
 
  private:

@@ -14,6 +14,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 
+using I16 = hn::Vec<hn::ScalableTag<int16_t>>;
+
 inline constexpr bool kHasDotProduct = HWY_TARGET == HWY_AVX3_DL;
 inline constexpr bool kSaturatingPairs = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
 
@@ -52,8 +54,8 @@ HWY_INLINE I32 add_byte_products(I32 sums, I32 inputs, I32 weights) {
   return sums;
 }
 
-HWY_INLINE U8 narrow(I32 a, I32 b, I32 c, I32 d, int16_t zero_point) {
-  const auto shift = hn::Set(kI16, zero_point).raw;
+HWY_INLINE U8 narrow(I32 a, I32 b, I32 c, I32 d, I16 zero_point) {
+  const auto shift = zero_point.raw;
   const auto low = OCTAVO_X86(adds_epi16)(OCTAVO_X86(packs_epi32)(a.raw, b.raw), shift);
   const auto high = OCTAVO_X86(adds_epi16)(OCTAVO_X86(packs_epi32)(c.raw, d.raw), shift);
   return U8{OCTAVO_X86(packus_epi16)(low, high)};
@@ -82,16 +84,24 @@ HWY_INLINE I32 add_byte_products(I32 sums, I32 inputs, I32 weights) {
   return add_word_products(sums, hn::And(hn::ShiftRight<8>(inputs), low_bytes), odd);
 }
 
-HWY_INLINE U8 narrow(I32 a, I32 b, I32 c, I32 d, int16_t zero_point) {
+HWY_INLINE U8 narrow(I32 a, I32 b, I32 c, I32 d, I16 zero_point) {
   const hn::Half<decltype(kU8)> half;
   const auto bytes = [&](I32 sums) {
-    return hn::DemoteTo(kU8Narrow, hn::Add(sums, hn::Set(kI32, zero_point)));
+    return hn::DemoteTo(kU8Narrow, hn::Add(sums, hn::Set(kI32, hn::GetLane(zero_point))));
   };
   return hn::Combine(kU8, hn::Combine(half, bytes(d), bytes(c)),
                      hn::Combine(half, bytes(b), bytes(a)));
 }
 
 #endif
+
+/// Keeps a loaded vector in a register, where GCC would load it again for each use.
+HWY_INLINE I16 held(I16 vector) {
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
+  asm("" : "+v"(vector.raw));
+#endif
+  return vector;
+}
 
 /// Puts the result of `narrow` in order: all of a, then b, c and d.
 HWY_INLINE U8 in_lane_order(U8 blocks) {

@@ -54,6 +54,31 @@ HWY_INLINE void step(hn::Vec<hn::ScalableTag<Sum>> (&sums)[kPixels][kVectors],
   }
 }
 
+template <bool kResidual, int kPixels, int kVectors>
+HWY_INLINE void finish_directly(const TileJob& job, const I32 (&sums)[kPixels][kVectors],
+                                int64_t first_pixel, int64_t count) {
+  const ByteWriter<kVectors> writer(job);
+  const ResidualAdder<uint8_t, kVectors> adder(job);
+  const float* scale = job.epilogue->scale.data() + job.first_channel;
+  const float* bias = job.epilogue->bias.data() + job.first_channel;
+  const auto* residual = reinterpret_cast<const uint8_t*>(job.residual);
+  auto* output = reinterpret_cast<uint8_t*>(job.output);
+  const int64_t stride = job.output_stride;
+  int64_t element = (first_pixel * stride) + job.first_channel;
+  OCTAVO_UNROLLED
+  for (int p = 0; p < kPixels; ++p, element += stride) {
+    if (p >= count) break;
+    prefetch_later_pixel(output + element, stride);
+    F32 x[kVectors];
+    scale_sums(sums[p], scale, bias, x);
+    if constexpr (kResidual) {
+      prefetch_later_pixel(residual + element, stride);
+      adder.add(x, residual + element, true);
+    }
+    writer.write(x, output + element);
+  }
+}
+
 /// How far a job has come.
 struct Cursor {
   PixelWalker walker;
@@ -99,7 +124,7 @@ HWY_NOINLINE void run_tiles(const TileJob& job, Cursor& cursor, int64_t tiles) {
         prefetch += prefetch_step;
         weights += kVectors * kVectorBytes;
         offset += kStepBytes;
-      } while (offset < end);
+      } while (offset != end);
     } while (segment++ != last_segment);
     cursor.prefetch = prefetch;
 
@@ -109,18 +134,10 @@ HWY_NOINLINE void run_tiles(const TileJob& job, Cursor& cursor, int64_t tiles) {
         weights += kVectors * kVectorBytes;
       }
       if (epilogue.direct) {
-        const DirectEpilogue direct(epilogue);
-        const float* scale = epilogue.scale.data() + job.first_channel;
-        const float* bias = epilogue.bias.data() + job.first_channel;
-        const int64_t stride = job.output_stride;
-        const int64_t channels = job.channels;
-        auto* output =
-            reinterpret_cast<uint8_t*>(job.output) + (first_pixel * stride) + job.first_channel;
-        OCTAVO_UNROLLED
-        for (int p = 0; p < kPixels; ++p) {
-          if (p >= count) break;
-          const U8 bytes = in_lane_order(direct.apply(sums[p], scale, bias));
-          store_bytes<kVectors>(bytes, output + (p * stride), channels);
+        if (epilogue.rounds) {
+          finish_directly<true>(job, sums, first_pixel, count);
+        } else {
+          finish_directly<false>(job, sums, first_pixel, count);
         }
         continue;
       }
@@ -133,7 +150,7 @@ HWY_NOINLINE void run_tiles(const TileJob& job, Cursor& cursor, int64_t tiles) {
         hn::Store(hn::BitCast(kF32, sums[p][v]), kF32, stored + (((p * kVectors) + v) * kLanes));
       }
     }
-    finish_pixels<kInteger, kVectors>(job, stored, first_pixel, count);
+    finish_pixels<kVectors>(job, stored, first_pixel, count);
   }
 }
 
