@@ -1,5 +1,5 @@
-// Transcendental functions of float vectors, good to a few units in the last place. NaN gives NaN.
-// Included once for each instruction set.
+// Transcendental functions of float vectors, good to a few units in the last place and the same on
+// every instruction set. NaN gives NaN. Included once for each instruction set.
 #if defined(OCTAVO_KERNELS_CPU_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef OCTAVO_KERNELS_CPU_MATH_INL_H
 #undef OCTAVO_KERNELS_CPU_MATH_INL_H
@@ -7,10 +7,16 @@
 #define OCTAVO_KERNELS_CPU_MATH_INL_H
 #endif
 
+#include <bit>
+#include <cmath>
 #include <limits>
 #include <numbers>
+#include <type_traits>
 
 #include "octavo/kernels/cpu/simd-inl.h"
+
+/// Follows the parameters of a lambda that works on vectors.
+#define OCTAVO_VECTOR_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
@@ -18,6 +24,32 @@ namespace octavo::cpu::HWY_NAMESPACE {
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE F32 splat(float value) { return hn::Set(kF32, value); }
+
+/// a * b + c, rounded once. Highway's MulAdd rounds twice where there is no such instruction.
+HWY_INLINE F32 fused(F32 a, F32 b, F32 c) {
+#if HWY_TARGET == HWY_EMU128
+  // The product is exact in double. Rounding the sum twice errs only if the first lands halfway
+  // between two floats, so only then is the library's slow routine needed.
+  constexpr uint64_t kHalfway = uint64_t{1} << 28;
+  for (int i = 0; i < kLanes; ++i) {
+    const double sum = (static_cast<double>(a.raw[i]) * b.raw[i]) + c.raw[i];
+    const bool halfway = std::bit_cast<uint64_t>(sum) % (2 * kHalfway) == kHalfway;
+    c.raw[i] = halfway ? std::fma(a.raw[i], b.raw[i], c.raw[i]) : static_cast<float>(sum);
+  }
+  return c;
+#else
+  return hn::MulAdd(a, b, c);
+#endif
+}
+
+/// Calls `body(index, lanes)` for each vector of an array. Only in the last call is `lanes` not a
+/// constant, so `load_first` and `store_first` cost nothing in the others.
+template <int kWidth = kLanes, class Body>
+HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
+  int64_t i = 0;
+  for (; i + kWidth <= count; i += kWidth) body(i, std::integral_constant<int64_t, kWidth>());
+  if (i < count) body(i, count - i);
+}
 
 // Bounds that let a NaN in `x` through. Highway's Min and Max do so only on x86.
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
@@ -40,7 +72,7 @@ HWY_INLINE F32 minimum(F32 a, F32 b) { return hn::IfThenElse(hn::IsNaN(b), b, at
 template <class... Floats>
 HWY_INLINE F32 polynomial(F32 x, float highest, Floats... others) {
   F32 sum = splat(highest);
-  ((sum = hn::MulAdd(sum, x, splat(others))), ...);
+  ((sum = fused(sum, x, splat(others))), ...);
   return sum;
 }
 
@@ -57,13 +89,13 @@ struct ExpParts {
 };
 
 HWY_INLINE ExpParts split_exp(F32 x) {
-  const F32 shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kRoundingShift));
+  const F32 shifted = fused(x, splat(std::numbers::log2e_v<float>), splat(kRoundingShift));
   const F32 n = hn::Sub(shifted, splat(kRoundingShift));
-  const F32 r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
+  const F32 r = fused(n, splat(-kLn2Low), fused(n, splat(-kLn2High), x));
   // A minimax fit of (exp(r) - 1 - r) / r^2.
   const F32 tail =
       polynomial(r, 0.00138146471F, 0.00836872851F, 0.0416683883F, 0.166665205F, 0.499999934F);
-  return {hn::BitCast(kI32, shifted), hn::MulAdd(hn::Mul(r, r), tail, r)};
+  return {hn::BitCast(kI32, shifted), fused(hn::Mul(r, r), tail, r)};
 }
 
 /// For exponents from -126 to 127.
@@ -77,7 +109,7 @@ HWY_INLINE F32 exp(F32 x) {
   const I32 exponent = hn::ShiftRight<23>(hn::ShiftLeft<23>(parts.exponent));
   const I32 half = hn::ShiftRight<1>(exponent);
   const F32 scale = power_of_two(half);
-  return hn::Mul(hn::MulAdd(parts.fraction, scale, scale), power_of_two(hn::Sub(exponent, half)));
+  return hn::Mul(fused(parts.fraction, scale, scale), power_of_two(hn::Sub(exponent, half)));
 }
 
 /// Below this, exp is subnormal, and arithmetic on subnormals is slow on many processors.
@@ -88,14 +120,14 @@ HWY_INLINE F32 exp_flushed(F32 x) {
   const F32 smallest = splat(kSmallestExpArgument);
   const ExpParts parts = split_exp(at_least(x, smallest));
   const F32 scale = power_of_two(parts.exponent);
-  return hn::IfThenZeroElse(hn::Lt(x, smallest), hn::MulAdd(parts.fraction, scale, scale));
+  return hn::IfThenZeroElse(hn::Lt(x, smallest), fused(parts.fraction, scale, scale));
 }
 
 /// exp(x) - 1 for x up to 88.
 HWY_INLINE F32 expm1(F32 x) {
   const ExpParts parts = split_exp(at_least(x, splat(-20.0F)));
   const F32 scale = power_of_two(parts.exponent);
-  return hn::MulAdd(parts.fraction, scale, hn::Sub(scale, splat(1)));
+  return fused(parts.fraction, scale, hn::Sub(scale, splat(1)));
 }
 
 HWY_INLINE F32 log(F32 x) {
@@ -109,7 +141,7 @@ HWY_INLINE F32 log(F32 x) {
   // log(m) = 2 atanh(s), by its series.
   const F32 s = hn::Div(hn::Sub(m, splat(1)), hn::Add(m, splat(1)));
   const F32 series = polynomial(hn::Mul(s, s), 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2.0F);
-  F32 y = hn::MulAdd(n, splat(kLn2High), hn::MulAdd(n, splat(kLn2Low), hn::Mul(s, series)));
+  F32 y = fused(n, splat(kLn2High), fused(n, splat(kLn2Low), hn::Mul(s, series)));
   y = hn::IfThenElse(hn::Lt(x, splat(kInfinity)), y, x);
   y = hn::IfThenElse(hn::Eq(x, splat(0)), splat(-kInfinity), y);
   return hn::IfThenElse(hn::Lt(x, splat(0)), splat(std::numeric_limits<float>::quiet_NaN()), y);
@@ -127,9 +159,9 @@ HWY_INLINE F32 tanh(F32 x) {
 
 /// log(erfc(t)) for t >= 0: a minimax fit up to where erf(t) rounds to 1, which keeps falling.
 HWY_INLINE F32 log_erfc(F32 t) {
-  return hn::Mul(t, polynomial(t, -4.06537995e-05F, 0.000380593185F, -0.00125056043F,
-                               -0.000207412081F, 0.0193229647F, -0.102814863F, -0.636616428F,
-                               -1.12837921F));
+  return hn::Mul(t,
+                 polynomial(t, -4.06537995e-05F, 0.000380593185F, -0.00125056043F, -0.000207412081F,
+                            0.0193229647F, -0.102814863F, -0.636616428F, -1.12837921F));
 }
 
 HWY_INLINE F32 erf(F32 x) { return hn::CopySign(expm1(log_erfc(hn::Abs(x))), x); }

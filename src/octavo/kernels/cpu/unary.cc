@@ -22,15 +22,14 @@ HWY_NOINLINE F32 each_lane(float (*function)(float), F32 x) {
 
 /// sin(x + quarter_turns * pi / 2). `exact` computes the same for arguments too large to reduce.
 HWY_INLINE F32 sine(F32 x, int quarter_turns, float (*exact)(float)) {
-  const F32 shifted =
-      hn::MulAdd(x, splat(2 * std::numbers::inv_pi_v<float>), splat(kRoundingShift));
+  const F32 shifted = fused(x, splat(2 * std::numbers::inv_pi_v<float>), splat(kRoundingShift));
   const F32 n = hn::Sub(shifted, splat(kRoundingShift));
   // pi / 2 in parts so short that their products with n are exact.
   constexpr float kHigh = 0x1.92p0F;
   constexpr float kMiddle = 0x1.fb4p-12F;
   constexpr auto kLow = static_cast<float>((std::numbers::pi / 2) - kHigh - kMiddle);
-  F32 r = hn::NegMulAdd(n, splat(kHigh), x);
-  r = hn::NegMulAdd(n, splat(kLow), hn::NegMulAdd(n, splat(kMiddle), r));
+  F32 r = fused(n, splat(-kHigh), x);
+  r = fused(n, splat(-kLow), fused(n, splat(-kMiddle), r));
   const F32 square = hn::Mul(r, r);
   const F32 sin_r =
       hn::Mul(r, polynomial(square, 1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1.0F));
@@ -73,9 +72,8 @@ HWY_INLINE F32 mish(F32 x) {
   return hn::Mul(x, hn::Div(n, hn::Add(n, splat(2))));
 }
 
-/// Unfused, so that it rounds alike on every instruction set.
 HWY_INLINE F32 hard_sigmoid(F32 x, float slope, float offset) {
-  return clip(hn::Add(hn::Mul(x, splat(slope)), splat(offset)), 0, 1);
+  return clip(fused(x, splat(slope), splat(offset)), 0, 1);
 }
 
 HWY_INLINE F32 if_negative(F32 x, F32 then) { return hn::IfThenElse(hn::Lt(x, splat(0)), then, x); }
@@ -119,14 +117,9 @@ template <UnaryKind kKind>
 void map_vectors(const UnaryFunction& function, const float* from, float* to, int64_t count) {
   const float alpha = function.alpha;
   const float beta = function.beta;
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    hn::StoreU(evaluate<kKind>(hn::LoadU(kF32, from + i), alpha, beta), kF32, to + i);
-  }
-  if (i < count) {
-    const F32 last = evaluate<kKind>(load_floats(from + i, count - i), alpha, beta);
-    store_first(last, kF32, to + i, count - i);
-  }
+  for_each_vector(count, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+    store_first(evaluate<kKind>(load_floats(from + i, lanes), alpha, beta), kF32, to + i, lanes);
+  });
 }
 
 /// For the functions that networks apply only to a few values.

@@ -1,0 +1,319 @@
+#include "octavo/kernels/cpu/lines.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "octavo/kernels/cpu/dispatch.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "octavo/kernels/cpu/lines.cc"
+#include <hwy/foreach_target.h>
+
+#include "octavo/kernels/cpu/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace octavo::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Fold kFold>
+HWY_INLINE F32 identity() {
+  if (kFold == Fold::Max) return splat(-kInfinity);
+  if (kFold == Fold::Min) return splat(kInfinity);
+  return splat(kFold == Fold::Product ? 1 : 0);
+}
+
+template <Fold kFold>
+HWY_INLINE F32 combine(F32 a, F32 b) {
+  if (kFold == Fold::Max) return maximum(a, b);
+  if (kFold == Fold::Min) return minimum(a, b);
+  return kFold == Fold::Product ? hn::Mul(a, b) : hn::Add(a, b);
+}
+
+/// The fold of the lanes, in every lane. Each round pairs lanes that are half as far apart.
+template <Fold kFold, int kApart = kLanes / 2>
+HWY_INLINE F32 fold_lanes(F32 x) {
+  if constexpr (kApart == 0) {
+    return x;
+  } else {
+    const I32 partners = hn::Xor(hn::Iota(kI32, 0), hn::Set(kI32, kApart));
+    const F32 swapped = hn::TableLookupLanes(x, hn::IndicesFromVec(kF32, partners));
+    return fold_lanes<kFold, kApart / 2>(combine<kFold>(x, swapped));
+  }
+}
+
+/// Folds `term(index, lanes)` over a row, into every lane of the result.
+template <Fold kFold, class Term>
+HWY_INLINE F32 fold_row(int64_t length, const Term& term) {
+  // The same number of partial results on every instruction set, hence the same rounding.
+  constexpr int kPartials = 32;
+  constexpr int kParts = kPartials / kLanes;
+  // Long sums are taken in stretches, or late terms would be lost against the total.
+  constexpr int64_t kStretch = 8192;
+  F32 total = identity<kFold>();
+  for (int64_t i = 0; i < length;) {
+    const int64_t end = std::min(length, i + kStretch);
+    F32 parts[kParts];
+    for (F32& part : parts) part = identity<kFold>();
+    for (; i + kPartials <= end; i += kPartials) {
+#pragma GCC unroll 8
+      for (int p = 0; p < kParts; ++p) {
+        parts[p] = combine<kFold>(parts[p], term(i + (int64_t{p} * kLanes), kLanes));
+      }
+    }
+#pragma GCC unroll 8
+    for (int p = 0; p < kParts; ++p) {
+      if (i >= end) break;
+      const int64_t lanes = std::min<int64_t>(end - i, kLanes);
+      const F32 last = hn::IfThenElse(hn::FirstN(kF32, lanes), term(i, lanes), identity<kFold>());
+      parts[p] = combine<kFold>(parts[p], last);
+      i += kLanes;
+    }
+    for (int half = kParts / 2; half > 0; half /= 2) {
+      for (int p = 0; p < half; ++p) parts[p] = combine<kFold>(parts[p], parts[p + half]);
+    }
+    const F32 stretch = fold_lanes<kFold>(parts[0]);
+    if (length <= kStretch) return stretch;
+    total = combine<kFold>(total, stretch);
+  }
+  return total;
+}
+
+/// Folds `term(index)` down a vector of columns.
+template <Fold kFold, class Term>
+HWY_INLINE F32 fold_column(int64_t length, const Term& term) {
+  constexpr int64_t kStretch = 512;
+  F32 total = identity<kFold>();
+  for (int64_t i = 0; i < length;) {
+    const int64_t end = std::min(length, i + kStretch);
+    F32 even = identity<kFold>();
+    F32 odd = even;
+    for (; i + 2 <= end; i += 2) {
+      even = combine<kFold>(even, term(i));
+      odd = combine<kFold>(odd, term(i + 1));
+    }
+    if (i < end) even = combine<kFold>(even, term(i++));
+    total = combine<kFold>(total, combine<kFold>(even, odd));
+  }
+  return total;
+}
+
+template <class T>
+HWY_INLINE F32 load_centred(const T* from, int64_t lanes, F32 zero_point) {
+  const F32 x = load_floats(from, lanes);
+  return std::is_same_v<T, float> ? x : hn::Sub(x, zero_point);
+}
+
+template <Fold kFold, class T>
+void fold_rows(const Lines<const std::byte>& from, float zero_point, float divisor, float* to) {
+  for (int64_t line = 0; line < from.count; ++line) {
+    const T* row = reinterpret_cast<const T*>(from.data) + (line * from.stride);
+    const F32 total =
+        fold_row<kFold>(from.length, [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
+          return load_centred(row + i, lanes, splat(zero_point));
+        });
+    to[line] = hn::GetLane(total) / divisor;
+  }
+}
+
+template <Fold kFold, class T>
+void fold_columns(const Lines<const std::byte>& from, float zero_point, float divisor, float* to) {
+  for_each_vector(from.count, [&](int64_t line, auto lanes) OCTAVO_VECTOR_LAMBDA {
+    const T* column = reinterpret_cast<const T*>(from.data) + line;
+    const F32 centre = kFold == Fold::Squares ? load_floats(to + line, lanes) : splat(0);
+    const F32 total = fold_column<kFold>(from.length, [&](int64_t i) OCTAVO_VECTOR_LAMBDA {
+      const F32 x = load_centred(column + (i * from.stride), lanes, splat(zero_point));
+      return kFold == Fold::Squares ? hn::Mul(hn::Sub(x, centre), hn::Sub(x, centre)) : x;
+    });
+    store_first(hn::Div(total, splat(divisor)), kF32, to + line, lanes);
+  });
+}
+
+template <Fold kFold>
+HWY_INLINE F32 fold_floats(const float* row, int64_t length) {
+  return fold_row<kFold>(length, [&](int64_t i, int64_t lanes)
+                                     OCTAVO_VECTOR_LAMBDA { return load_floats(row + i, lanes); });
+}
+
+template <bool kLog>
+void softmax_rows(const Lines<const float>& from, const Lines<float>& to) {
+  const int64_t length = from.length;
+  for (int64_t line = 0; line < from.count; ++line) {
+    const float* x = from.data + (line * from.stride);
+    float* y = to.data + (line * to.stride);
+    const F32 largest = fold_floats<Fold::Max>(x, length);
+    const F32 sum = fold_row<Fold::Sum>(length, [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
+      const F32 shifted = hn::Sub(load_floats(x + i, lanes), largest);
+      const F32 e = exp_flushed(at_most(shifted, splat(0)));
+      store_first(kLog ? shifted : e, kF32, y + i, lanes);
+      return e;
+    });
+    const F32 norm = kLog ? log(sum) : hn::Div(splat(1), sum);
+    for_each_vector(length, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+      const F32 partial = load_floats(y + i, lanes);
+      store_first(kLog ? hn::Sub(partial, norm) : hn::Mul(partial, norm), kF32, y + i, lanes);
+    });
+  }
+}
+
+void softmax_columns(const Lines<const float>& from, const Lines<float>& to, bool logarithm) {
+  for (int64_t line = 0; line < from.count; line += kLanes) {
+    const int64_t lanes = from.count - line;
+    const float* x = from.data + line;
+    float* y = to.data + line;
+    const auto load = [&](int64_t i) OCTAVO_VECTOR_LAMBDA {
+      return load_floats(x + (i * from.stride), lanes);
+    };
+    const F32 largest = fold_column<Fold::Max>(from.length, load);
+    const F32 sum = fold_column<Fold::Sum>(from.length, [&](int64_t i) OCTAVO_VECTOR_LAMBDA {
+      const F32 shifted = hn::Sub(load(i), largest);
+      const F32 e = exp_flushed(shifted);
+      store_first(logarithm ? shifted : e, kF32, y + (i * to.stride), lanes);
+      return e;
+    });
+    const F32 norm = logarithm ? log(sum) : hn::Div(splat(1), sum);
+    for (int64_t i = 0; i < from.length; ++i, y += to.stride) {
+      const F32 partial = load_floats(y, lanes);
+      store_first(logarithm ? hn::Sub(partial, norm) : hn::Mul(partial, norm), kF32, y, lanes);
+    }
+  }
+}
+
+void softmax(Direction direction, const Lines<const float>& from, const Lines<float>& to,
+             bool logarithm) {
+  if (direction == Direction::Columns) return softmax_columns(from, to, logarithm);
+  (logarithm ? softmax_rows<true> : softmax_rows<false>)(from, to);
+}
+
+HWY_INLINE hn::Mask<hn::ScalableTag<float>> is_extreme(F32 x, F32 extreme) {
+  return hn::Or(hn::Eq(x, extreme), hn::IsNaN(x));
+}
+
+template <Fold kFold>
+void locate_in_rows(const Lines<const float>& from, bool last_of_ties, int64_t* to) {
+  for (int64_t line = 0; line < from.count; ++line) {
+    const float* row = from.data + (line * from.stride);
+    const F32 extreme = fold_floats<kFold>(row, from.length);
+    if (last_of_ties) {
+      int64_t i = from.length - 1;
+      while (row[i] != hn::GetLane(extreme) && !std::isnan(row[i])) --i;
+      to[line] = i;
+      continue;
+    }
+    // Backwards, so that the first is written last and no branch depends on where it is.
+    int64_t found = 0;
+    for (int64_t i = (from.length - 1) / kLanes * kLanes; i >= 0; i -= kLanes) {
+      uint8_t bytes[8] = {};
+      hn::StoreMaskBits(kF32, is_extreme(load_floats(row + i, from.length - i), extreme), bytes);
+      const unsigned bits = bytes[0] | (unsigned{bytes[1]} << 8U);
+      found = bits != 0 ? i + std::countr_zero(bits) : found;
+    }
+    to[line] = found;
+  }
+}
+
+template <Fold kFold>
+void locate_in_columns(const Lines<const float>& from, bool last_of_ties, int64_t* to) {
+  for (int64_t line = 0; line < from.count; line += kLanes) {
+    const int64_t lanes = std::min<int64_t>(from.count - line, kLanes);
+    const auto load = [&](int64_t i) OCTAVO_VECTOR_LAMBDA {
+      return load_floats(from.data + line + (i * from.stride), lanes);
+    };
+    const F32 extreme = fold_column<kFold>(from.length, load);
+    I32 found = hn::Zero(kI32);
+    for (int64_t step = 0; step < from.length; ++step) {
+      const int64_t i = last_of_ties ? step : from.length - 1 - step;
+      const auto here = hn::RebindMask(kI32, is_extreme(load(i), extreme));
+      found = hn::IfThenElse(here, hn::Set(kI32, static_cast<int32_t>(i)), found);
+    }
+    int32_t positions[kLanes];
+    hn::StoreU(found, kI32, positions);
+    std::copy_n(positions, lanes, to + line);
+  }
+}
+
+void locate(Direction direction, const Lines<const float>& from, bool largest, bool last_of_ties,
+            int64_t* to) {
+  const auto rows = largest ? locate_in_rows<Fold::Max> : locate_in_rows<Fold::Min>;
+  const auto columns = largest ? locate_in_columns<Fold::Max> : locate_in_columns<Fold::Min>;
+  (direction == Direction::Rows ? rows : columns)(from, last_of_ties, to);
+}
+
+void layer_norm(const Lines<const float>& rows, const Lines<float>& to, const float* scale,
+                const float* bias, float epsilon) {
+  const int64_t length = rows.length;
+  const F32 count = splat(static_cast<float>(length));
+  for (int64_t line = 0; line < rows.count; ++line) {
+    const float* x = rows.data + (line * rows.stride);
+    float* y = to.data + (line * to.stride);
+    const F32 mean = hn::Div(fold_floats<Fold::Sum>(x, length), count);
+    const auto centred = [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
+      return hn::Sub(load_floats(x + i, lanes), mean);
+    };
+    const F32 squares =
+        fold_row<Fold::Sum>(length, [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
+          return hn::Mul(centred(i, lanes), centred(i, lanes));
+        });
+    const F32 norm = splat(1 / std::sqrt((hn::GetLane(squares) / hn::GetLane(count)) + epsilon));
+    for_each_vector(length, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+      const F32 normal = hn::Mul(centred(i, lanes), norm);
+      const F32 result = fused(normal, load_floats(scale + i, lanes), load_floats(bias + i, lanes));
+      store_first(result, kF32, y + i, lanes);
+    });
+  }
+}
+
+void response_norm(const Lines<const float>& rows, const Lines<float>& to, const ResponseNorm& norm,
+                   float* squares) {
+  std::fill_n(squares, rows.length + norm.size, 0.0F);
+  const F32 gain = splat(norm.alpha / static_cast<float>(norm.size));
+  for (int64_t line = 0; line < rows.count; ++line) {
+    const float* x = rows.data + (line * rows.stride);
+    std::transform(x, x + rows.length, squares + ((norm.size - 1) / 2),
+                   [](float value) { return value * value; });
+    for (int64_t i = 0; i < rows.length; i += kLanes) {
+      const int64_t lanes = rows.length - i;
+      F32 sum = splat(0);
+      for (int64_t k = 0; k < norm.size; ++k)
+        sum = hn::Add(sum, load_floats(squares + i + k, lanes));
+      const F32 factor = exp(hn::Mul(log(fused(sum, gain, splat(norm.bias))), splat(-norm.beta)));
+      store_first(hn::Mul(load_floats(x + i, lanes), factor), kF32,
+                  to.data + (line * to.stride) + i, lanes);
+    }
+  }
+}
+
+template <class T>
+FoldKernel fold_kernel_for(Fold fold, bool rows) {
+  using enum Fold;
+  switch (fold) {
+    case Sum: return rows ? fold_rows<Sum, T> : fold_columns<Sum, T>;
+    case Max: return rows ? fold_rows<Max, T> : fold_columns<Max, T>;
+    case Min: return rows ? fold_rows<Min, T> : fold_columns<Min, T>;
+    case Product: return rows ? fold_rows<Product, T> : fold_columns<Product, T>;
+    case Squares: return fold_columns<Squares, T>;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+FoldKernel fold_kernel(Fold fold, Direction direction, bool bytes) {
+  return (bytes ? fold_kernel_for<uint8_t> : fold_kernel_for<float>)(fold,
+                                                                     direction == Direction::Rows);
+}
+
+LineKernels line_kernels() { return {softmax, locate, layer_norm, response_norm}; }
+
+}  // namespace octavo::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace octavo::cpu {
+
+FoldKernel fold_kernel(Isa isa, Fold fold, Direction direction, bool bytes) {
+  return OCTAVO_DISPATCH(isa, fold_kernel)(fold, direction, bytes);
+}
+
+LineKernels line_kernels(Isa isa) { return OCTAVO_DISPATCH(isa, line_kernels)(); }
+
+}  // namespace octavo::cpu
+#endif

@@ -1,0 +1,62 @@
+// Vector loops along one axis of a tensor. Sums are taken in one order on every instruction set.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "octavo/kernels/cpu/isa.h"
+
+namespace octavo::cpu {
+
+/// Rows lie one after another. Columns lie side by side, so vectors run across them.
+enum class Direction : uint8_t { Rows, Columns };
+
+/// `count` lines of `length` elements each.
+template <class T>
+struct Lines {
+  T* data;
+  int64_t count;
+  int64_t length;
+  int64_t stride;  ///< In elements: from row to row, or from one element of a column to its next.
+};
+
+enum class Fold : uint8_t {
+  Sum,
+  Max,
+  Min,
+  Product,
+  Squares,  ///< The sum of squared distances from what `to` holds beforehand. Only for columns.
+};
+
+/// Sets `to[line]` to the fold of the line's `element - zero_point`, over `divisor`. Bytes are
+/// summed exactly up to 2^24.
+using FoldKernel = void (*)(const Lines<const std::byte>& from, float zero_point, float divisor,
+                            float* to);
+
+/// For uint8 elements if `bytes`, else for float32.
+FoldKernel fold_kernel(Isa isa, Fold fold, Direction direction, bool bytes);
+
+struct ResponseNorm {
+  int64_t size;
+  float alpha;
+  float beta;
+  float bias;
+};
+
+/// Where there are two sets of lines, they have the same sizes, and may be the same memory.
+struct LineKernels {
+  void (*softmax)(Direction direction, const Lines<const float>& from, const Lines<float>& to,
+                  bool log);
+  /// The position of each line's extreme, which is NaN if there is one. No line is empty.
+  void (*locate)(Direction direction, const Lines<const float>& from, bool largest,
+                 bool last_of_ties, int64_t* to);
+  void (*layer_norm)(const Lines<const float>& rows, const Lines<float>& to, const float* scale,
+                     const float* bias, float epsilon);
+  /// `squares` has room for a row and `size` more.
+  void (*response_norm)(const Lines<const float>& rows, const Lines<float>& to,
+                        const ResponseNorm& norm, float* squares);
+};
+
+LineKernels line_kernels(Isa isa);
+
+}  // namespace octavo::cpu

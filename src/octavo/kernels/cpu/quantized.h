@@ -1,0 +1,37 @@
+// Elementwise loops that read or write uint8. The result may overwrite an operand of its type.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+
+#include "octavo/kernels/cpu/isa.h"
+#include "octavo/tensor/quantization.h"
+
+namespace octavo::cpu {
+
+using ByteTable = std::array<uint8_t, 256>;
+
+/// How two uint8 operands and their result are quantized, and the real bounds of that result.
+struct BytePair {
+  Affine a;
+  Affine b;
+  Affine result;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+struct QuantizedKernels {
+  using Pairwise = void (*)(const BytePair& pair, const uint8_t* a, const uint8_t* b, uint8_t* to,
+                            int64_t count);
+
+  void (*quantize)(Affine affine, const float* from, uint8_t* to, int64_t count);
+  void (*dequantize)(Affine affine, const uint8_t* from, float* to, int64_t count);
+  void (*look_up)(const ByteTable& table, const uint8_t* from, uint8_t* to, int64_t count);
+  Pairwise add;
+  Pairwise multiply;
+};
+
+QuantizedKernels quantized_kernels(Isa isa);
+
+}  // namespace octavo::cpu
