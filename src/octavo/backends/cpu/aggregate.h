@@ -1,0 +1,15 @@
+#pragma once
+
+#include "octavo/kernels/cpu/codec.h"
+#include "octavo/runtime/step.h"
+
+namespace octavo::cpu {
+
+/// How a step that combines elements runs: where, and how its first input and output are stored.
+struct Aggregate {
+  Isa isa;
+  Codec input;
+  Codec output;
+};
+
+}  // namespace octavo::cpu
