@@ -141,7 +141,9 @@ Tensor compute(const op::Quantize& op, const Task& task) {
   Tensor result(DType::Float32, task.shape);
   const std::span<float> y = result.values<float>();
   for_each_quantized(op, task.shape, [&](int64_t i, const Affine& affine) {
-    y[i] = std::nearbyint(x[i] / affine.scale) + static_cast<float>(affine.zero_point);
+    const float steps = std::nearbyint(x[i] / affine.scale);
+    // The cast saturates. A NaN goes to the lowest value, as in ONNX Runtime.
+    y[i] = std::isnan(steps) ? -HUGE_VALF : steps + static_cast<float>(affine.zero_point);
   });
   return cast(result, op.dtype);
 }

@@ -116,7 +116,6 @@ std::vector<double> divisors(Sliding sliding, bool count_padding) {
     sliding.image[axis] += window.pads_before[axis] + window.pads_after[axis];
     window.pads_before[axis] = 0;
   }
-  element_count(sliding.image);
   std::vector<double> counts(element_count(sliding.windows));
   sliding.for_each_tap([&](int64_t /*tap*/, const Contacts& contacts) {
     for (const Contact& contact : contacts) ++counts[contact.window];

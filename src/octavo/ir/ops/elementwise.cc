@@ -52,7 +52,7 @@ Dim binary_element(BinaryKind kind, const Dim& a, const Dim& b) {
     case BinaryKind::Mul: return a * b;
     case BinaryKind::Div: return non_negative || b.is(1) ? a / b : Dim::unknown();
     case BinaryKind::Mod:
-      return b.is_non_negative() ? (a - a / b * b).non_negative() : Dim::unknown();
+      return b.is_non_negative() && !b.is(0) ? (a - a / b * b).non_negative() : Dim::unknown();
     case BinaryKind::Equal: return equal_element(a, b);
     default: return Dim::unknown();
   }

@@ -117,8 +117,9 @@ std::optional<Dims> elements_of(const Fact& fact) {
 Fact with_elements(Fact fact, std::optional<Dims> elements) {
   if (!elements || !is_tracked(fact)) return fact;
   for (Dim& element : *elements) {
-    if (!element.is_constant()) continue;
-    if (fact.dtype == DType::Int32) element = static_cast<int32_t>(element.constant());
+    if (fact.dtype == DType::Int32 && element.is_constant()) {
+      element = static_cast<int32_t>(element.constant());
+    }
   }
   if (elements->empty() || !std::ranges::all_of(*elements, &Dim::is_unknown)) {
     fact.elements = std::move(elements);

@@ -52,7 +52,8 @@ Dim unify(const Dim& a, const Dim& b, std::string_view what);
 /// The product, which is an error if it overflows.
 Dim multiply(const Dim& a, const Dim& b);
 
-// The contents of short integer tensors.
+// The contents of short integer tensors. Open sizes, and arithmetic on them, are taken to fit
+// int32: exporters cast them to it, and write "to the end" as its largest value.
 
 /// What is known of each element, or nothing if the tensor is not of the kind that is tracked.
 std::optional<Dims> elements_of(const Fact& fact);

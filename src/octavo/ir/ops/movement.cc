@@ -68,7 +68,7 @@ std::vector<int64_t> op::pad_sources(Pad::Mode mode, int64_t size, int64_t befor
 namespace inference {
 namespace {
 
-/// Exporters write "to the end" as the largest int32 or int64. Open sizes are taken to be less.
+/// Beyond any open size.
 constexpr int64_t kToTheEnd = INT32_MAX;
 
 Dim product(const Dims& dims) {

@@ -1,6 +1,7 @@
 #include "octavo/ir/ops/spatial.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "octavo/base/integer.h"
 #include "octavo/ir/ops/inference.h"
@@ -62,7 +63,20 @@ Dim window_count(const Window& window, int axis, const Dim& size, bool ceil_mode
   return count;
 }
 
+/// Kernels may lay out the padded image, so its size must not overflow even where strides skip most
+/// of it.
+void check_padded_size(FeatureMap map, const Window& window) {
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const int64_t pads = window.padding == Padding::Explicit ? std::abs(window.pads_before[axis]) +
+                                                                   std::abs(window.pads_after[axis])
+                                                             : window.extent(axis);
+    map.space[axis] = map.space[axis] + pads;
+  }
+  with_context("with its padding", [&] { check_dims(map.dims(Layout::ChannelsFirst)); });
+}
+
 void slide(FeatureMap& map, const Window& window, bool ceil_mode) {
+  check_padded_size(map, window);
   for (int axis = 0; axis < window.rank(); ++axis) {
     map.space[axis] = window_count(window, axis, map.space[axis], ceil_mode);
   }
@@ -136,6 +150,7 @@ Facts outputs(const op::ConvTranspose& op, const Inputs& inputs) {
     }
     map.space[axis] = result;
   }
+  check_padded_size(map, window);
   return {{inputs[0].dtype, map.dims(op.layout)}};
 }
 
