@@ -7,9 +7,14 @@
 namespace octavo {
 
 Graph convert_layout(const Graph& graph, Layout layout) {
-  constexpr std::array<Rule, 5> kTidying = {rules::drop_no_op, rules::transpose_as_reshape,
-                                            rules::merge_reshapes, rules::absorb_padding,
-                                            rules::rearrange_quantized_constant};
+  constexpr auto kTidying = std::to_array<Rule>({
+      rules::drop_no_op,
+      rules::transpose_as_reshape,
+      rules::merge_reshapes,
+      rules::select_along_last_axis,
+      rules::absorb_padding,
+      rules::rearrange_quantized_constant,
+  });
   return rewrite(carry_transposes(graph, layout), kTidying);
 }
 

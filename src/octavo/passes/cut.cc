@@ -1,43 +1,21 @@
 #include <algorithm>
-#include <numeric>
-#include <set>
-#include <string_view>
+#include <optional>
 
 #include "octavo/base/error.h"
+#include "octavo/base/names.h"
 #include "octavo/ir/verify.h"
 #include "octavo/passes/passes.h"
 
 namespace octavo {
 namespace {
 
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 0; j < b.size(); ++j) {
-      const size_t replaced = diagonal + (letter == b[j] ? 0 : 1);
-      diagonal = row[j + 1];
-      row[j + 1] = std::min({replaced, row[j] + 1, diagonal + 1});
-    }
-  }
-  return row.back();
-}
-
-std::string nearest_names(const Graph& graph, const std::string& name) {
-  constexpr int kSuggestions = 3;
-  std::set<std::pair<size_t, std::string>> ranked;
+std::vector<std::string> tensor_names(const Graph& graph) {
+  std::vector<std::string> names;
   for (const Value& value : graph.values()) {
-    if (!value.fact.constant) ranked.emplace(edit_distance(name, value.name), value.name);
+    if (!value.fact.constant) names.push_back(value.name);
   }
-  for (const Port& port : graph.outputs())
-    ranked.emplace(edit_distance(name, port.name), port.name);
-  std::string list;
-  auto entry = ranked.begin();
-  for (int i = 0; i < kSuggestions && entry != ranked.end(); ++i, ++entry) {
-    list += fmt::format("{}'{}'", i == 0 ? "" : ", ", entry->second);
-  }
-  return list;
+  for (const Port& port : graph.outputs()) names.push_back(port.name);
+  return names;
 }
 
 Port find_port(const Graph& graph, const std::string& name) {
@@ -50,7 +28,7 @@ Port find_port(const Graph& graph, const std::string& name) {
     if (graph.value(value).name == name) return {name, value};
   }
   fail("the model has no tensor named '{}'; the nearest names are {}", name,
-       nearest_names(graph, name));
+       nearest_names(name, tensor_names(graph)));
 }
 
 std::vector<Port> find_ports(const Graph& graph, const std::vector<std::string>& names) {

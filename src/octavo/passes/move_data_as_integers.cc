@@ -72,9 +72,9 @@ class Hoister {
   const Node* hoisted_past(const Node& node) const {
     const Node* quantize = node.outputs.size() == 1 ? demands_[node.output()].agreed() : nullptr;
     if (quantize == nullptr) return nullptr;
-    return !moved_operands(node).empty() || is_implied_clip(node, *quantize->as<op::Quantize>())
-               ? quantize
-               : nullptr;
+    const op::Quantize& parameters = *quantize->as<op::Quantize>();
+    return moves_quantized(node, parameters) || is_implied_clip(node, parameters) ? quantize
+                                                                                  : nullptr;
   }
 
   static std::vector<int> data_operands(const Node& node) {

@@ -39,4 +39,10 @@ std::vector<int> moved_operands(const Node& node) {
   return {};
 }
 
+bool moves_quantized(const Node& node, const Quantization& quantization) {
+  return !moved_operands(node).empty() &&
+         (!node.is<op::Pool, op::Reduce>() ||
+          (quantization.per_tensor() && quantization.channels[0].scale > 0));
+}
+
 }  // namespace octavo

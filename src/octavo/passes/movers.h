@@ -8,8 +8,10 @@ namespace octavo {
 
 /// If each element of the node's output is a copy of one that it was given, chosen by position or
 /// by order, the indices of the operands that hold those elements. Else none.
-///
-/// So any function that keeps order gives the same result before such a node as after it.
 std::vector<int> moved_operands(const Node& node);
+
+/// Whether the node moves elements, and picks the same ones from integers as from the numbers that
+/// they stand for. A negative scale would turn a maximum into a minimum.
+bool moves_quantized(const Node& node, const Quantization& quantization);
 
 }  // namespace octavo

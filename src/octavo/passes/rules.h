@@ -21,6 +21,9 @@ Replacement merge_transposes(Rewriter& rewriter, const Node& node);
 Replacement transpose_as_reshape(Rewriter& rewriter, const Node& node);
 /// MatMul(x, Transpose(y)) of the last two axes -> MatMul(x, y) with transpose_b
 Replacement absorb_transpose(Rewriter& rewriter, const Node& node);
+/// Reshape(Transpose or Gather(Reshape(x))) within the last axis, as in a channel shuffle ->
+/// Gather(x) or Slice(x)
+Replacement select_along_last_axis(Rewriter& rewriter, const Node& node);
 
 // rules_spatial.cc
 

@@ -1,10 +1,14 @@
 // Rules for ops that move data, or do nothing at all.
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
+#include "octavo/base/error.h"
 #include "octavo/passes/axes.h"
 #include "octavo/passes/query.h"
 #include "octavo/passes/rules.h"
+#include "octavo/reference/reference.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo::rules {
 namespace {
@@ -45,6 +49,46 @@ Replacement reshape_like(Rewriter& rewriter, ValueId x, const Node& node) {
   const auto target = reshape_target(rewriter.graph(), from, to);
   if (!target) return {};
   return rewriter.reshape(x, *target);
+}
+
+/// The first of the trailing axes of `dims` that hold `count` elements.
+std::optional<int> start_of_trailing(const Dims& dims, const Dim& count) {
+  Dim product = 1;
+  for (int axis = static_cast<int>(dims.size()); axis-- > 0 && dims[axis].is_constant();) {
+    product = product * dims[axis];
+    if (same(product, count)) return axis;
+  }
+  return {};
+}
+
+/// Which elements of each block of its input the node takes, if it stays within those blocks. They
+/// are the axes from `first` on.
+std::optional<Tensor> taken_from_blocks(const Graph& graph, const Node& node, int first) {
+  Shape block = graph.fact(node.inputs[0]).shape();
+  std::fill_n(block.begin(), first, 1);
+  std::vector<Tensor> inputs = {Tensor(DType::Int64, block)};
+  std::iota(inputs[0].values<int64_t>().begin(), inputs[0].values<int64_t>().end(), 0);
+  if (const auto* gather = node.as<op::Gather>()) {
+    const Tensor* indices = graph.constant(node.inputs[1]);
+    if (gather->axis < first || indices == nullptr) return {};
+    inputs.push_back(*indices);
+  } else if (!std::ranges::equal(std::span(node.as<op::Transpose>()->permutation).first(first),
+                                 identity_permutation(first))) {
+    return {};
+  }
+  return with_context(describe(node), [&] { return reference::evaluate(node.op, inputs).front(); });
+}
+
+/// Gather(x, indices), as a Slice if they rise in equal steps.
+ValueId select(Rewriter& rewriter, ValueId x, int axis, const std::vector<int64_t>& indices) {
+  const int64_t step = indices.size() > 1 ? indices[1] - indices[0] : 1;
+  const auto is_uneven = [&](int64_t a, int64_t b) { return b - a != step; };
+  if (step <= 0 || std::ranges::adjacent_find(indices, is_uneven) != indices.end()) {
+    return rewriter.add(op::Gather{axis}, {x, rewriter.ints(indices)});
+  }
+  return rewriter.add(op::Slice{{axis}},
+                      {x, rewriter.ints({indices.front()}), rewriter.ints({indices.back() + 1}),
+                       rewriter.ints({step})});
 }
 
 }  // namespace
@@ -122,6 +166,28 @@ Replacement absorb_transpose(Rewriter& rewriter, const Node& node) {
   std::vector<ValueId> inputs = node.inputs;
   inputs[1] = transpose->inputs[0];
   return rewriter.add(op::MatMul{!matmul->transpose_b}, inputs);
+}
+
+Replacement select_along_last_axis(Rewriter& rewriter, const Node& node) {
+  // Longer rows would need a long table, and move well enough as they are.
+  constexpr int64_t kLongestRow = 4096;
+  const Graph& graph = rewriter.graph();
+  const Node* mover = node.is<op::Reshape>() ? rewriter.sole_producer(node.inputs[0]) : &node;
+  if (mover == nullptr || !mover->is<op::Transpose, op::Gather>()) return {};
+  const Node* split = graph.produced_by<op::Reshape>(mover->inputs[0]);
+  if (split == nullptr) return {};
+  const Dims& from = graph.fact(split->inputs[0]).dims;
+  const Dims& to = graph.fact(node.output()).dims;
+  if (from.empty() || to.empty() ||
+      !same(Dims(from.begin(), from.end() - 1), Dims(to.begin(), to.end() - 1))) {
+    return {};
+  }
+  const auto first = start_of_trailing(graph.fact(split->output()).dims, from.back());
+  if (!first || from.back().constant() > kLongestRow) return {};
+  const auto indices = taken_from_blocks(graph, *mover, *first);
+  if (!indices || indices->size() == 0) return {};
+  return select(rewriter, split->inputs[0], static_cast<int>(from.size()) - 1,
+                to_vector<int64_t>(*indices));
 }
 
 }  // namespace octavo::rules

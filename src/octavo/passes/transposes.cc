@@ -140,8 +140,10 @@ class TransposeCarrier {
       const double now = cost_before(node, *carried);
       const double saving =
           cost_before(node, best) + cost_after(node, best) - now - cost_after(node, *carried);
-      // At equal cost a transpose waits, so that a layer stays next to its activation.
-      const bool waits = now == 0 && (uses_[node.inputs[0]] == 1 || cost_before(node, best) == 0);
+      // At equal cost a transpose waits, so that a layer stays next to its activation. An op
+      // that enlarges only seems equal, where sizes are open.
+      const bool waits = now == 0 && !node.is<op::Tile, op::Resize, op::Expand>() &&
+                         (uses_[node.inputs[0]] == 1 || cost_before(node, best) == 0);
       if (saving > 0 || (saving == 0 && waits)) best = std::move(*carried);
     }
     return best;
