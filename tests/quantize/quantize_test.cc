@@ -1,0 +1,272 @@
+#include "octavo/quantize/quantize.h"
+
+#include <thread>
+
+#include "octavo/ir/text.h"
+#include "octavo/quantize/fallback.h"
+#include "octavo/quantize/split.h"
+#include "octavo/reference/reference.h"
+#include "quantize/models.h"
+
+namespace octavo::quantizer {
+namespace {
+
+using namespace octavo::testing;  // NOLINT(google-build-using-namespace)
+using ::testing::ElementsAre;
+using ::testing::Field;
+using ::testing::IsEmpty;
+
+Result run(const Graph& graph, const data::Samples& samples, const Options& options = {}) {
+  ThreadPool pool(2);
+  return quantize(graph, samples, nullptr, options, pool);
+}
+
+Result run(const Graph& graph, const Options& options = {}) {
+  return run(graph, SampleList(graph, 40), options);
+}
+
+Net two_layers(const Op& activation = op::Unary::relu()) {
+  Net net;
+  const ValueId hidden =
+      net.add(activation, {net.dense("first", net.input({16, 8}))}, "activation");
+  net.output(net.dense("second", hidden));
+  return net;
+}
+
+bool has_node(const Graph& graph, const std::string& name) {
+  return std::ranges::count(graph.nodes(), name, &Node::name) > 0;
+}
+
+Affine parameters_of(const Graph& graph, const std::string& tensor) {
+  return node_named(graph, tensor + "_quantized").as<op::Quantize>()->channel(0);
+}
+
+TEST(Split, HoldsOutASensibleShare) {
+  struct Case {
+    int64_t size;
+    std::optional<int64_t> wanted;
+    size_t calibration;
+    size_t held_out;
+  };
+  for (const Case& c : std::vector<Case>{{1, {}, 1, 0},
+                                         {2, {}, 1, 1},
+                                         {10, {}, 8, 2},
+                                         {125, {}, 109, 16},
+                                         {5000, {}, 256, 16},
+                                         {125, 100, 100, 16},
+                                         {103, 100, 100, 3},
+                                         {100, 100, 84, 16},
+                                         {50, 1, 1, 16}}) {
+    const Split split = split_samples(c.size, c.wanted);
+    EXPECT_EQ(split.calibration.size(), c.calibration) << c.size;
+    EXPECT_EQ(split.held_out.size(), c.held_out) << c.size;
+    std::set<int64_t> all(split.calibration.begin(), split.calibration.end());
+    all.insert(split.held_out.begin(), split.held_out.end());
+    EXPECT_EQ(all.size(), c.calibration + c.held_out);
+    EXPECT_LT(*all.rbegin(), c.size);
+  }
+  EXPECT_GT(split_samples(5000, {}).held_out.back(), 4500);
+}
+
+TEST(Quantize, ReportsTheErrorThatTheReferenceOpsShow) {
+  const Net net = two_layers();
+  const SampleList check(net, 1, 9);
+  ThreadPool pool(1);
+  const Result result = quantize(net, SampleList(net, 30), &check, {}, pool);
+  const auto exact = to_vector<double>(reference::run(net, check.at(0).inputs)[0]);
+  const auto rounded = to_vector<double>(reference::run(result.graph, check.at(0).inputs)[0]);
+  double signal = 0;
+  double noise = 0;
+  for (size_t i = 0; i < exact.size(); ++i) {
+    signal += exact[i] * exact[i];
+    noise += std::pow(exact[i] - rounded[i], 2);
+  }
+  EXPECT_NEAR(result.report.check.worst_sqnr(), 10 * std::log10(signal / noise), 0.3);
+  EXPECT_GT(result.report.check.worst_sqnr(), 30);
+  EXPECT_EQ(result.report.calibration_items, 30);
+  EXPECT_EQ(result.report.integer_layers, 2);
+  EXPECT_THAT(result.report.float_layers, IsEmpty());
+}
+
+TEST(Quantize, SaysWhenTheCheckUsedTheCalibrationSample) {
+  const Net net = two_layers();
+  EXPECT_FALSE(run(net, SampleList(net, 1)).report.check_held_out);
+  EXPECT_TRUE(run(net, SampleList(net, 2)).report.check_held_out);
+}
+
+TEST(Quantize, DropsAClipOnlyWhereTheRangeDoesTheClipping) {
+  const auto keeps = [](float low, float high) {
+    const Net net = two_layers(op::Unary::of(UnaryKind::Clip, low, high));
+    return has_node(run(net, {.method = Method::MinMax}).graph, "activation");
+  };
+  EXPECT_FALSE(keeps(0, HUGE_VALF));
+  EXPECT_FALSE(keeps(0, 0.5F));
+  EXPECT_FALSE(keeps(0, 1000));
+  EXPECT_TRUE(keeps(0.25F, 1));
+  EXPECT_TRUE(keeps(-1, -0.25F));
+
+  Net exposed = two_layers();
+  exposed.output(node_named(exposed, "activation").output(), "hidden");
+  EXPECT_TRUE(has_node(run(exposed).graph, "activation"));
+}
+
+TEST(Quantize, ConcatInputsShareItsRangeOnlyWhereThatCostsLittle) {
+  Net net;
+  const ValueId x = net.input({1, 3, 4, 4});
+  const ValueId small = net.product("small", net.conv("c1", x), net.scalar(0.01F));
+  const ValueId joined = net.add(op::Concat{1}, {small, net.conv("large", x)}, "joined");
+  net.output(net.conv("c2", joined));
+  net.output(net.conv("c3", small), "other");
+  const Graph graph = run(net).graph;
+  EXPECT_EQ(parameters_of(graph, "large"), parameters_of(graph, "joined"));
+  EXPECT_LT(parameters_of(graph, "small").scale, parameters_of(graph, "joined").scale / 10);
+}
+
+TEST(Quantize, SharedWeightsStaySharedAndEachUserHasItsOwnBias) {
+  Net net;
+  const ValueId weights = net.random({8, 8});
+  const ValueId bias = net.random({8});
+  const ValueId first = net.add(op::MatMul{}, {net.input({4, 8}), weights, bias}, "first");
+  net.output(net.add(op::MatMul{}, {first, weights, bias}, "second"));
+  const Result result = run(net, {.effort = Effort::Fast});
+  const auto stored = [&](const std::string& name) {
+    return node_named(result.graph, name).inputs;
+  };
+  EXPECT_EQ(stored("first_weights"), stored("second_weights"));
+  EXPECT_NE(stored("first_bias"), stored("second_bias"));
+  EXPECT_GT(result.report.check.worst_sqnr(), 30);
+}
+
+TEST(Quantize, StoresALargeEmbeddingAsInt8WithAScaleForEachRow) {
+  Random random(5);
+  Tensor table = random_tensor(random, {8192, 32});
+  table.values<float>().back() = 1e4;
+  Net net;
+  const ValueId ids = net.add_input("ids", DType::Int64, {20});
+  net.output(net.dense("fc", net.add(op::Gather{}, {net.add_constant(table), ids}, "lookup")));
+  SampleList samples;
+  for (int i = 0; i < 10; ++i) samples.add({random_tensor(random, {20}, DType::Int64, 0, 8000)});
+  const Result result = run(net, samples);
+  EXPECT_EQ(result.graph.fact(node_named(result.graph, "lookup").output()).dtype, DType::Int8);
+  EXPECT_GT(result.report.check.worst_sqnr(), 35);
+}
+
+TEST(Quantize, ReportsProgressOnTheCallingThreadAndGivesOneResultOnAnyNumberOfThem) {
+  const Net net = two_layers();
+  const SampleList samples(net, 70);
+  const auto caller = std::this_thread::get_id();
+  std::set<std::string> stages;
+  std::set<std::pair<std::string, double>> results;
+  for (const int threads : {1, 2, 5}) {
+    ThreadPool pool(threads);
+    const Result result =
+        quantize(net, samples, nullptr, {}, pool, [&](std::string_view stage, int64_t, int64_t) {
+          EXPECT_EQ(std::this_thread::get_id(), caller);
+          stages.emplace(stage);
+        });
+    results.emplace(to_text(result.graph), result.report.check.worst_sqnr());
+  }
+  EXPECT_EQ(results.size(), 1);
+  EXPECT_THAT(stages, ElementsAre("calibrating", "checking", "tuning"));
+}
+
+TEST(Quantize, NamesTheSampleAndTensorThatAreNotFinite) {
+  const Net net = two_layers(op::Unary::of(UnaryKind::Exp));
+  SampleList samples(net, 10);
+  for (float& x : samples.list[3].inputs[0].values<float>()) x *= 1e4;
+  EXPECT_THAT([&] { run(net, samples); }, throws_with("sample 3", "'activation'", "infinity"));
+}
+
+TEST(Quantize, AllowsAnInfiniteMask) {
+  Net net;
+  const ValueId mask = net.add_constant(Tensor::vector<float>({0, 0, 0, -HUGE_VALF}));
+  const ValueId masked = net.sum("masked", net.dense("scores", net.input({16, 8}), 4), mask);
+  net.output(net.dense("fc", net.add(op::Softmax{1}, {masked}, "softmax")));
+  net.output(masked, "masked_scores");
+  const double sqnr = run(net).report.check.worst_sqnr();
+  EXPECT_GT(sqnr, 30);
+  EXPECT_LT(sqnr, kExactSqnr);
+}
+
+TEST(Quantize, RefusesDataOnlyIfEveryInputIsConstant) {
+  Net net;
+  const ValueId a = net.input({1, 1}, "a");
+  net.output(net.dense("fc", net.sum("sum", a, net.input({1, 1}, "b"))));
+  SampleList samples;
+  const auto number = [](float x) { return Tensor::of<float>({1, 1}, {x}); };
+  for (int i = 0; i < 4; ++i) samples.add({number(0), number(2)});
+  EXPECT_THAT([&] { run(net, samples); }, throws_with("'a' is all 0", "'b' is all 2", "sample 0"));
+  samples.list[1].inputs[0] = number(1);
+  EXPECT_EQ(run(net, samples).report.integer_layers, 1);
+}
+
+TEST(Quantize, RefusesBeforeReadingData) {
+  const Net net = two_layers();
+  const auto refuses = [](const Graph& graph, const Options& options = {}) {
+    return [=] { run(graph, SampleList(), options); };
+  };
+  Net no_layers;
+  no_layers.output(no_layers.relu("relu", no_layers.input({4})));
+  Net custom = net;
+  custom.output(custom.add(op::Opaque{"Mystery", "unknown op", {{}}}, {0}, "odd"), "z");
+  Net left = net;
+  left.output(left.add(op::MatMul{}, {left.random({2, 16}), 0}, "left"), "z");
+
+  EXPECT_THAT(refuses(no_layers), throws_with("nothing to quantize"));
+  EXPECT_THAT(refuses(custom), throws_with<UnsupportedError>("Mystery", "odd"));
+  EXPECT_THAT(refuses(run(net).graph), throws_with("already quantized"));
+  EXPECT_THAT(refuses(net, {.keep_float = {"*"}}), throws_with("nothing to quantize", "'first'"));
+  EXPECT_THAT(refuses(net, {.keep_float = {"secnd"}}), throws_with("'secnd'", "are 'second'"));
+  EXPECT_THAT(refuses(net, {.keep_float = {"first"}, .strict = true}), throws_with("strict"));
+  EXPECT_THAT(refuses(left, {.strict = true}), throws_with("strict", "'left'"));
+  EXPECT_THAT(refuses(net, {.samples = 0}), throws_with("at least 1"));
+  EXPECT_THAT(refuses(net, {.min_sqnr = NAN}), throws_with("min_sqnr"));
+  EXPECT_THAT(refuses(net, {.target = "tflite"}), throws_with<UnsupportedError>("tflite"));
+  EXPECT_THAT(refuses(net, {.target = "onyx"}), throws_with("'onyx'"));
+  EXPECT_THAT([] { parse_method("entropy"); }, throws_with<UnsupportedError>("entropy"));
+  EXPECT_THAT([] { parse_method("max"); }, throws_with("minmax", "'max'"));
+  EXPECT_THAT([] { parse_effort("slow"); }, throws_with("fast or full"));
+}
+
+TEST(Quantize, KeepsMatchingLayersInFloat) {
+  const Result result = run(two_layers(), {.keep_float = {"s*d"}});
+  EXPECT_THAT(result.report.float_layers, ElementsAre(Field(&FloatLayer::name, "second")));
+  EXPECT_NE(result.graph.constant(node_named(result.graph, "second").inputs[1]), nullptr);
+  EXPECT_FALSE(has_node(result.graph, "activation_quantized"));
+}
+
+TEST(Quantize, FailsRatherThanGiveAModelWithNoIntegerLayer) {
+  EXPECT_THAT([] { run(two_layers(), {.min_sqnr = 90}); },
+              throws_with("output 'y'", "90 dB", "no layer in INT8"));
+}
+
+TEST(Fallback, FindsAFewHarmfulLayersAmongManyInBoundedTrials) {
+  NodeSet layers;
+  for (NodeId id = 0; id < 500; ++id) layers.insert(id);
+  const NodeSet culprits = {3, 250, 499};
+  int trials = 0;
+  const std::vector<NodeId> ranked = rank_by_harm(layers, [&](const NodeSet& some) {
+    ++trials;
+    double harm = 0;
+    for (const NodeId id : some) harm += culprits.contains(id) ? 1000 : 1;
+    return harm;
+  });
+  EXPECT_LE(trials, kMostHarmTrials);
+  EXPECT_EQ(NodeSet(ranked.begin(), ranked.end()), layers);
+  EXPECT_EQ(NodeSet(ranked.begin(), ranked.begin() + 3), culprits);
+}
+
+TEST(Fallback, KeepsOnlyTheLayersThatAreNeeded) {
+  const std::vector<NodeId> ranked = {9, 8, 7, 6, 5, 4, 3};
+  const auto needing = [&](const NodeSet& needed) {
+    return fewest_that_pass(
+        ranked, [&](const NodeSet& kept) { return std::ranges::includes(kept, needed); });
+  };
+  for (const NodeSet& needed : std::vector<NodeSet>{{9}, {8}, {9, 7, 4}}) {
+    EXPECT_EQ(needing(needed), needed);
+  }
+  EXPECT_EQ(needing({9, 8, 7, 6, 5, 4, 3}), std::nullopt);
+}
+
+}  // namespace
+}  // namespace octavo::quantizer
