@@ -179,6 +179,7 @@ TEST(Reference, Sampling) {
       {Resize{Nearest, Resize::Coordinates::Asymmetric, Resize::Rounding::Floor},
        {floats({1, 2}), floats({2.5})},
        floats({1, 1, 1, 2, 2})},
+      {Resize{.rounding = Resize::Rounding::HalfUp}, {counting({14}), longs({1})}, floats({7})},
       {Resize{Linear}, {floats({0, 4}), floats({2})}, floats({0, 1, 3, 4})},
       {Resize{Linear, Resize::Coordinates::AlignCorners},
        {floats({0, 3, kInf}), longs({5})},

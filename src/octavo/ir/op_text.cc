@@ -193,7 +193,8 @@ std::string op_name(const Op& op) {
 }
 
 std::string op_attributes(const Op& op) {
-  if (const auto* unary = std::get_if<op::Unary>(&op); unary && *unary == op::Unary::relu()) {
+  if (const auto* unary = std::get_if<op::Unary>(&op);
+      unary != nullptr && *unary == op::Unary::relu()) {
     return "";
   }
   return std::visit([](const auto& member) { return attributes_of(member); }, op);

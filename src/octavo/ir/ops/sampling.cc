@@ -31,9 +31,11 @@ float source_position(Resize::Coordinates coordinates, int64_t index, float in_s
 }
 
 double nearest(Resize::Rounding rounding, double position) {
+  // As in ONNX Runtime, a position that rounding has moved just off a half is still a tie.
+  constexpr double kHalf = 0.5 + 1e-6;
   switch (rounding) {
-    case Resize::Rounding::HalfDown: return std::ceil(position - 0.5);
-    case Resize::Rounding::HalfUp: return std::floor(position + 0.5);
+    case Resize::Rounding::HalfDown: return std::ceil(position - kHalf);
+    case Resize::Rounding::HalfUp: return std::floor(position + kHalf);
     case Resize::Rounding::Floor: return std::floor(position);
     case Resize::Rounding::Ceil: return std::ceil(position);
   }
