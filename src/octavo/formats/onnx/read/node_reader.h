@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "octavo/formats/onnx/read/messages.h"
-#include "octavo/formats/onnx/term.h"
+#include "octavo/formats/onnx/read/term.h"
 
 namespace octavo::onnx {
 

@@ -95,7 +95,14 @@ Terms resize(NodeReader& node) {
                       node.real("cubic_coeff_a", -0.75F),
                       node.flag("exclude_outside"),
                       node.flag("antialias")};
-  return {node.input(0).apply(resize, {resize_target(node)})};
+  const Term target = resize_target(node);
+  // ONNX's reference aligns the corners of the size before it is rounded down, and runtimes those
+  // of the size after. Exporters, whose scales are constants, mean the latter.
+  if (resize.coordinates == Resize::Coordinates::AlignCorners && is_float(target.dtype()) &&
+      target.constant() == nullptr) {
+    unsupported("align_corners with computed scales is ambiguous; give it sizes instead");
+  }
+  return {node.input(0).apply(resize, {target})};
 }
 
 Terms grid_sample(NodeReader& node) {

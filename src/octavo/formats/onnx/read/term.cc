@@ -1,4 +1,4 @@
-#include "octavo/formats/onnx/term.h"
+#include "octavo/formats/onnx/read/term.h"
 
 #include <utility>
 
