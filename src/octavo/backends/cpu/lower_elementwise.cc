@@ -1,6 +1,7 @@
 // Lowers a group of elementwise nodes to one Program.
 #include <algorithm>
 #include <cstring>
+#include <limits>
 #include <map>
 #include <numeric>
 
@@ -20,6 +21,13 @@ bool is_elementwise(const Node& node) {
 }
 
 bool is_byte(DType dtype) { return dtype == DType::UInt8 || dtype == DType::Int8; }
+
+/// The sizes that decide how many elements there are.
+Dims extents(const Graph& graph, ValueId value) {
+  Dims dims = graph.fact(value).dims;
+  std::erase_if(dims, [](const Dim& size) { return size.is(1); });
+  return dims;
+}
 
 /// The one element of a constant, if need be dequantized.
 std::optional<Tensor> scalar_constant(const Graph& graph, ValueId value) {
@@ -50,14 +58,14 @@ class Group {
   template <class Accepts>
   bool grow(const Accepts& accepts) {
     const Graph& graph = lowering_->graph();
-    const Dims& dims = graph.fact(root().output()).dims;
+    const Dims dims = extents(graph, root().output());
     for (auto read = reads_.rbegin(); read != reads_.rend(); ++read) {
       const auto [value, count] = *read;
       const Node* node = graph.producer(value);
       if (node == nullptr || !is_elementwise(*node) || lowering_->ends_layer(value)) continue;
       // Dequantizing again costs less than reading floats. Any other work is not repeated, whether
       // for other readers or by broadcasting.
-      const bool repeats = count < lowering_->uses(value) || !same(graph.fact(value).dims, dims);
+      const bool repeats = count < lowering_->uses(value) || !same(extents(graph, value), dims);
       if ((repeats && !lowering_->source(value).quantization) || !accepts(*node)) continue;
       reads_.erase(value);
       add(*node);
@@ -244,6 +252,10 @@ class ProgramWriter {
 
   int quantize(const Node& node, const Quantization& to, int x) {
     if (is_plain_uint8(to)) return apply(quantize_operation(isa_, to.channel(0)), {x});
+    // NaN becomes the lowest integer, where a Cast would make it 0.
+    const int lowest = program_.constant(Tensor::scalar(-std::numeric_limits<float>::infinity()));
+    x = apply(select_operation(isa_, DType::Float32),
+              {apply(BinaryKind::Less, lowest, x), x, lowest});
     x = apply(UnaryKind::Round, apply(BinaryKind::Div, x, parameters(node, to, &Affine::scale)));
     x = apply(BinaryKind::Add, x, parameters(node, to, &Affine::zero_point));
     return apply(operation_of(lowering_, node), {x});

@@ -49,7 +49,9 @@ double grid_position(const op::GridSample& op, float coordinate, int64_t size) {
     position = span == 0 ? 0 : std::abs(std::remainder(position, 2 * span));
   }
   position += low;
-  if (op.outside != op::GridSample::Outside::Zeros) position = std::clamp(position, 0.0, last);
+  if (op.outside != op::GridSample::Outside::Zeros) {
+    position = position > 0 ? std::min(position, last) : 0;  // NaN goes to 0.
+  }
   return op.interpolation == op::Interpolation::Nearest ? std::nearbyint(position) : position;
 }
 
@@ -99,7 +101,7 @@ Launch launch(const Aggregate& step, const op::Resize& op, const Operands& opera
   for (const op::ResizeTaps& resized : resized_axes(op, operands)) {
     AxisTaps& axis = axes.emplace_back();
     for (int64_t i = 0; i < std::ssize(resized.indices); ++i) {
-      axis.taps.push_back({resized.indices[i], resized.weights[i]});
+      if (resized.weights[i] != 0) axis.taps.push_back({resized.indices[i], resized.weights[i]});
       if ((i + 1) % resized.width == 0) axis.end_output();
     }
   }

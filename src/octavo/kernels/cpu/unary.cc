@@ -86,9 +86,10 @@ HWY_INLINE F32 evaluate(F32 x, float alpha, float beta) {
     case Neg: return hn::Neg(x);
     case Sign: return sign(x);
     case Clip: return clip(x, alpha, beta);
-    case Floor: return hn::Floor(x);
-    case Ceil: return hn::Ceil(x);
-    case Round: return hn::Round(x);
+    // Highway's emulation loses the sign of a zero.
+    case Floor: return hn::CopySign(hn::Floor(x), x);
+    case Ceil: return hn::CopySign(hn::Ceil(x), x);
+    case Round: return hn::CopySign(hn::Round(x), x);
     case Reciprocal: return hn::Div(splat(1), x);
     case Sqrt: return hn::Sqrt(x);
     case Exp: return exp(x);
