@@ -1,3 +1,4 @@
+#include "octavo/ir/verify.h"
 #include "octavo/passes/passes.h"
 #include "passes/net.h"
 
@@ -45,6 +46,15 @@ TEST(Cut, KeepsWhatLiesBetweenTheNames) {
     EXPECT_EQ(ops_of(part), row.ops);
     EXPECT_EQ(ports_of(part), row.ports);
   }
+}
+
+TEST(Cut, ReportsNodesThatTheRemovedOnesLeftUnread) {
+  Net n;
+  const Term decoded = n.input({9}).then(op::Opaque{"Decode", "unknown op", {{}}}).named("decoded");
+  const Graph graph = n.finish(decoded.then(op::Opaque{"Conv", "", {{}}}).named("features"));
+  EXPECT_THAT([&] { require_supported(cut(graph, {"decoded"}, {})); },
+              throws_with<UnsupportedError>("Conv", "cut off"));
+  EXPECT_EQ(cut(graph, {}, {"features"}).nodes()[1].as<op::Opaque>()->reason, "");
 }
 
 TEST(Cut, RefusesNamesThatItCannotHonour) {

@@ -65,9 +65,10 @@ TEST(ConvertLayout, LeavesTransposesOnlyWhereTheyAreNeeded) {
       {"channel shuffle", "Transpose Conv Gather Conv Transpose", [](Net& n) {
          const Term x = stem(n, {-2, 3, 4, 5}).reshape({0, 2, 3, 4, 5});
          return x.transpose({0, 2, 1, 3, 4}).reshape({0, 6, 4, 5}).conv(2); }},
-      {"even channels", "Transpose Conv Slice Conv Transpose", [](Net& n) {
+      {"even and odd channels", "Transpose Conv Slice Slice Conv Concat Conv Transpose", [](Net& n) {
          const Term x = stem(n, {1, 3, 4, 5}).reshape({3, 2, 20}).transpose({1, 0, 2});
-         return x.reshape({2, -1, 3, 4, 5}).pick(0, 0).conv(2); }},
+         const Term halves = x.reshape({2, -1, 3, 4, 5});
+         return concat(1, {halves.pick(0, 0), halves.pick(0, 1).conv(3)}).conv(2); }},
       {"attention", "Reshape Transpose MatMul Softmax MatMul Transpose Reshape Add", [](Net& n) {
          const Term x = n.input({-2, -3, 8});
          const Term heads = x.reshape({0, 0, 2, 4}).transpose({0, 2, 1, 3});

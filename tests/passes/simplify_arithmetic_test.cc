@@ -81,7 +81,11 @@ TEST(Simplify, MergesChainsOfArithmetic) {
       {"integers", kUnchanged, [](Net& n) { return n.input({9}, DType::Int32) / 4 * 4; }},
       {"outer product", kUnchanged, [](Net& n) {
          return rows(n) * n.weights({3, 1}) * n.weights({6}); }},
-      {"overflow", kUnchanged, [](Net& n) { return n.input({4}).then(Exp) * 1e-30 * 1e-30; }},
+      {"underflow", kUnchanged, [](Net& n) { return rows(n) * 1e-30 * 1e-30; }},
+      {"a bias after a mask", kUnchanged, [](Net& n) {
+         return ((n.number(1) - rows(n)) * -1e9) + n.weights({6}); }},
+      {"sizes", kUnchanged, [](Net& n) {
+         return (rows(n).size(0).then(op::Cast{}) / 41 * 41).then(Floor); }},
       {"clips", "Clip", [](Net& n) { return rows(n).then(Max, -1).then(Min, 2).relu(); }},
       {"disjoint clips", "Clip", [](Net& n) { return rows(n).then(Clip, -3, -2).then(Clip, 1, 2); }},
       {"bound with more axes", kUnchanged, [](Net& n) {

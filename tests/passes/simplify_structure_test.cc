@@ -11,6 +11,10 @@ Term reshape_to(Term x, const std::vector<Term>& sizes) {
   return x.then(op::Reshape{}, {concat(0, sizes)});
 }
 
+Term padded_average(Net& n, const Window& window) {
+  return image(n).pad({0, 0, 1, 1, 0, 0, 0, 1}).then(op::Pool{op::Pool::Kind::Average, window});
+}
+
 // clang-format off
 TEST(Simplify, FoldsShapeArithmetic) {
   check({
@@ -52,11 +56,15 @@ TEST(Simplify, MergesDuplicates) {
   });
 }
 
-TEST(Simplify, FoldsZeroPaddingIntoConvolutions) {
+TEST(Simplify, FoldsZeroPaddingIntoWindows) {
   check({
       {"zeros", "Conv", [](Net& n) { return image(n).pad({0, 0, 1, 2, 0, 0, 3, 0}).conv(2, 3); }},
       {"channels last", "Conv", [](Net& n) {
          return n.input({1, 4, 4, 3}).pad({0, 1, 2, 0, 0, 0, 1, 0}).conv(2, 3, Layout::ChannelsLast); }},
+      {"average", "AveragePool", [](Net& n) { return padded_average(n, Window::dense({3, 3})); }},
+      {"average that skips its own padding", kUnchanged, [](Net& n) {
+         return padded_average(n, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}); }},
+      {"maximum", kUnchanged, [](Net& n) { return image(n).pad({0, 0, 1, 1, 0, 0, 1, 1}).max_pool(); }},
       {"ones", kUnchanged, [](Net& n) { return image(n).pad({0, 0, 1, 1, 0, 0, 1, 1}, 1).conv(2); }},
       {"channels", kUnchanged, [](Net& n) { return image(n).pad({0, 1, 0, 0, 0, 0, 0, 0}).conv(2); }},
       {"crop", kUnchanged, [](Net& n) { return image(n).pad({0, 0, -1, 0, 0, 0, 0, 0}).conv(2); }},
@@ -109,6 +117,10 @@ TEST(Simplify, CancelsTransposes) {
       {"into a product", "MatMul", [](Net& n) {
          const Term x = image(n);
          return x.then(op::MatMul{}, {x.transpose({0, 1, 3, 2})}); }},
+      {"of heads merged with the batch", "Mul MatMul", [](Net& n) {
+         const Term x = n.input({-2, 3, 4, 5});
+         const Term keys = x.reshape({-1, 4, 5}).transpose({0, 2, 1}).reshape({-1, 3, 5, 4});
+         return x.then(op::MatMul{}, {keys * 0.5}); }},
       {"of quantized weights", kUnchanged, [](Net& n) {
          return n.input({2, 3}).then(op::MatMul{}, {n.quantized_weights({4, 3}, 0).transpose({1, 0})}); }},
   });

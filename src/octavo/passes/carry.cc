@@ -102,8 +102,10 @@ class Carrier {
       for (const int axis : group.from) from_keys[axis] = key;
       for (const int axis : group.to) to_keys[axis] = key;
     }
-    for (size_t axis = 1; axis < to.size(); ++axis) {
-      if (to[axis].is(1)) to_keys[axis] = to_keys[axis - 1];
+    // Axes of size 1 may go anywhere. They go first, though after a batch that is stored first.
+    const auto is_before_batch = [&](int key) { return key >= 0 && key < to_keys[0]; };
+    if (!to.empty() && std::ranges::none_of(to_keys, is_before_batch)) {
+      std::ranges::replace(to_keys, -1, int{to_keys[0]});
     }
     result_.input = order_by(from_keys);
     result_.output = order_by(to_keys);

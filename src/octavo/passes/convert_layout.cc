@@ -13,6 +13,7 @@ Graph convert_layout(const Graph& graph, Layout layout) {
       rules::merge_reshapes,
       rules::select_along_last_axis,
       rules::absorb_padding,
+      rules::absorb_transpose,
       rules::rearrange_quantized_constant,
   });
   return rewrite(carry_transposes(graph, layout), kTidying);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "octavo/base/error.h"
 #include "octavo/base/names.h"
@@ -53,6 +54,18 @@ std::vector<bool> find_needed(const Graph& graph, const std::vector<Port>& outpu
   return needed;
 }
 
+/// A node that was not read only because of one before it must be reported in that one's place,
+/// once that one is cut off.
+Op with_reason(Op op, bool follows_opaque) {
+  auto* opaque = std::get_if<op::Opaque>(&op);
+  if (opaque != nullptr && opaque->reason.empty() && !follows_opaque) {
+    opaque->reason =
+        "the file does not say what it takes from the part that was cut off; declare the types and "
+        "shapes of the new inputs in the file";
+  }
+  return op;
+}
+
 Graph extract(const Graph& graph, const std::vector<Port>& inputs, const std::vector<Port>& outputs,
               const std::vector<bool>& needed) {
   Graph result;
@@ -62,6 +75,7 @@ Graph extract(const Graph& graph, const std::vector<Port>& inputs, const std::ve
     const Fact& fact = graph.fact(port.value);
     new_ids[port.value] = result.add_input(port.name, fact.dtype, fact.shape(), port.dim_names);
   }
+  std::set<ValueId> unread;
   const auto new_id = [&](ValueId id) {
     std::optional<ValueId>& known = new_ids[id];
     if (!known) known = result.add_constant(*graph.constant(id), graph.value(id).name);
@@ -74,7 +88,11 @@ Graph extract(const Graph& graph, const std::vector<Port>& inputs, const std::ve
     }
     std::vector<ValueId> operands = node.inputs;
     for (ValueId& operand : operands) operand = new_id(operand);
-    const Node& copy = result.add_node(node.op, operands, node.name);
+    const bool follows_opaque =
+        std::ranges::any_of(operands, [&](ValueId id) { return unread.contains(id); });
+    const Node& copy = result.add_node(with_reason(node.op, follows_opaque), operands, node.name);
+    if (follows_opaque || node.is<op::Opaque>())
+      unread.insert(copy.outputs.begin(), copy.outputs.end());
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       result.rename(copy.outputs[i], graph.value(node.outputs[i]).name);
       if (!new_ids[node.outputs[i]]) new_ids[node.outputs[i]] = copy.outputs[i];

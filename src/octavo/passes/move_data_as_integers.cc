@@ -16,9 +16,14 @@ Replacement merge_duplicates(Rewriter& rewriter, const Node& node) {
   return node.is<op::Opaque>() ? std::nullopt : rewriter.earlier_twin(node);
 }
 
-constexpr std::array<Rule, 5> kRules = {rules::sink_dequantize, rules::cancel_requantization,
-                                        rules::shape_of_integers, rules::merge_reshapes,
-                                        merge_duplicates};
+constexpr auto kRules = std::to_array<Rule>({
+    rules::sink_dequantize,
+    rules::cancel_requantization,
+    rules::shape_of_integers,
+    rules::merge_reshapes,
+    rules::select_along_last_axis,
+    merge_duplicates,
+});
 
 /// Whether the node is a Clip whose bounds `quantize` saturates at anyway.
 bool is_implied_clip(const Node& node, const op::Quantize& quantize) {

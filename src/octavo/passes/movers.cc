@@ -6,18 +6,9 @@
 namespace octavo {
 namespace {
 
-/// A window that sees only padding has a maximum that is not one of the elements.
-bool always_covers_input(const Window& window) {
-  for (int axis = 0; axis < window.rank(); ++axis) {
-    if (std::max(window.pads_before[axis], window.pads_after[axis]) >= window.extent(axis)) {
-      return false;
-    }
-  }
-  return true;
-}
-
 bool moves_first_operand(const Node& node) {
   if (const auto* pool = node.as<op::Pool>()) {
+    // The maximum of padding alone would not be one of the elements.
     return pool->kind == op::Pool::Kind::Max && always_covers_input(pool->window);
   }
   if (const auto* reduce = node.as<op::Reduce>()) {

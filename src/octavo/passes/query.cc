@@ -33,4 +33,13 @@ bool is_quantized_constant(const Graph& graph, ValueId value) {
   return node != nullptr && graph.constant(node->inputs[0]) != nullptr;
 }
 
+bool always_covers_input(const Window& window) {
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    if (std::max(window.pads_before[axis], window.pads_after[axis]) >= window.extent(axis)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace octavo

@@ -40,4 +40,7 @@ inline bool is_stored(const Graph& graph, ValueId value) {
   return graph.constant(value) != nullptr || is_quantized_constant(graph, value);
 }
 
+/// Whether every pad is shorter than the window.
+bool always_covers_input(const Window& window);
+
 }  // namespace octavo

@@ -27,7 +27,7 @@ Replacement select_along_last_axis(Rewriter& rewriter, const Node& node);
 
 // rules_spatial.cc
 
-/// Conv(Pad(x, zeros)) -> Conv(x) with more padding
+/// Conv(Pad(x, zeros)) -> Conv(x) with more padding, and likewise for an average Pool
 Replacement absorb_padding(Rewriter& rewriter, const Node& node);
 /// Pool(x) over the whole map -> Reduce(x)
 Replacement pool_as_reduce(Rewriter& rewriter, const Node& node);

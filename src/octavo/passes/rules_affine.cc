@@ -148,6 +148,12 @@ Replacement absorb_quantized_bias(Rewriter& rewriter, const Node& node) {
 }
 
 Replacement merge_scales_and_shifts(Rewriter& rewriter, const Node& node) {
+  // A few floats are likely to be sizes on their way to a Floor, where the last bit counts.
+  constexpr int64_t kFewElements = 8;
+  const Fact& result = rewriter.fact(node.output());
+  if (result.rank() == 0 || (result.rank() == 1 && result.dims[0].is_constant() &&
+                             result.dims[0].constant() <= kFewElements))
+    return {};
   // A merged chain has two nodes at most, so the third always shortens it.
   auto chain = ScaleShift::of(rewriter.graph(), &node);
   for (int length = 2; chain && length <= 3; ++length) {

@@ -11,6 +11,12 @@ namespace {
 
 int first_spatial_axis(Layout layout) { return layout == Layout::ChannelsFirst ? 2 : 1; }
 
+bool is_padded(const Window& window) {
+  const Shape zeros(window.rank(), 0);
+  return window.padding != Padding::Explicit || window.pads_before != zeros ||
+         window.pads_after != zeros;
+}
+
 /// A way to spell DepthToSpace: the axes of the six-axis view, and how it is transposed.
 struct Shuffle {
   Layout layout;
@@ -36,43 +42,65 @@ bool has_sizes(const Dims& dims, Layout layout, const Dim& channels, const Dim& 
                                                                   : Dims{height, width, channels});
 }
 
+/// `window` with `pads`, those of a Pad before it, added to its own.
+std::optional<Window> padded(Window window, Layout layout, const std::vector<int64_t>& pads) {
+  if (window.padding != Padding::Explicit) return {};
+  const int rank = window.rank() + 2;
+  for (int i = 0; i < 2 * rank; ++i) {
+    const int axis = (i % rank) - first_spatial_axis(layout);
+    if (pads[i] == 0) continue;
+    if (pads[i] < 0 || axis < 0 || axis >= window.rank()) return {};
+    (i < rank ? window.pads_before : window.pads_after)[axis] += pads[i];
+  }
+  return window;
+}
+
+/// The op that equals the node's after a Pad of zeros.
+std::optional<Op> with_zero_padding(const Node& node, const std::vector<int64_t>& pads) {
+  if (const auto* conv = node.as<op::Conv>()) {
+    const auto window = padded(conv->window, conv->layout, pads);
+    if (!window) return {};
+    return op::Conv{*window, conv->groups, conv->layout};
+  }
+  const auto* pool = node.as<op::Pool>();
+  if (pool == nullptr || pool->kind != op::Pool::Kind::Average || pool->ceil_mode ||
+      (!pool->count_padding && is_padded(pool->window))) {
+    return {};
+  }
+  const auto window = padded(pool->window, pool->layout, pads);
+  if (!window || !always_covers_input(*window)) return {};
+  return op::Pool{
+      .kind = pool->kind, .window = *window, .count_padding = true, .layout = pool->layout};
+}
+
 }  // namespace
 
 Replacement absorb_padding(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
-  if (!node.is<op::Conv>()) return {};
-  op::Conv conv = *node.as<op::Conv>();
+  if (!node.is<op::Conv, op::Pool>()) return {};
   const Node* pad = graph.produced_by<op::Pad>(node.inputs[0]);
   if (pad == nullptr || pad->as<op::Pad>()->mode != op::Pad::Mode::Constant ||
-      conv.window.padding != Padding::Explicit || !is_filled_with(graph, pad->inputs[2], 0)) {
+      !is_filled_with(graph, pad->inputs[2], 0)) {
     return {};
   }
   const auto pads = ints_of(graph, pad->inputs[1]);
-  if (!pads) return {};
-  const int rank = conv.window.rank() + 2;
-  for (int i = 0; i < 2 * rank; ++i) {
-    const int64_t amount = (*pads)[i];
-    const int axis = (i % rank) - first_spatial_axis(conv.layout);
-    if (amount == 0) continue;
-    if (amount < 0 || axis < 0 || axis >= conv.window.rank()) return {};
-    (i < rank ? conv.window.pads_before : conv.window.pads_after)[axis] += amount;
-  }
+  const auto op = pads ? with_zero_padding(node, *pads) : std::nullopt;
+  if (!op) return {};
   std::vector<ValueId> inputs = node.inputs;
   inputs[0] = pad->inputs[0];
-  return rewriter.add(conv, inputs);
+  return rewriter.add(*op, inputs);
 }
 
 Replacement pool_as_reduce(Rewriter& rewriter, const Node& node) {
   const auto* pool = node.as<op::Pool>();
-  if (pool == nullptr || pool->window.padding != Padding::Explicit) return {};
+  if (pool == nullptr || is_padded(pool->window)) return {};
   const Window& window = pool->window;
   op::Reduce reduce{pool->kind == op::Pool::Kind::Max ? op::Reduce::Kind::Max
                                                       : op::Reduce::Kind::Mean};
   for (int i = 0; i < window.rank(); ++i) {
     const int axis = first_spatial_axis(pool->layout) + i;
     if (!rewriter.fact(node.inputs[0]).dims[axis].is(window.size[i]) ||
-        window.extent(i) != window.size[i] || window.pads_before[i] != 0 ||
-        window.pads_after[i] != 0) {
+        window.extent(i) != window.size[i]) {
       return {};
     }
     reduce.axes.push_back(axis);

@@ -23,6 +23,19 @@ bool is_normal(const Tensor& tensor) {
                              [](float value) { return std::isnormal(value); });
 }
 
+float largest_magnitude(const Tensor& tensor) {
+  float largest = 0;
+  for (const float value : tensor.values<float>()) largest = std::max(largest, std::abs(value));
+  return largest;
+}
+
+/// Whether `later` would lose its precision in a sum with `earlier`, which may have been about to
+/// cancel: in (p - 1) + epsilon, or in (1 - mask) * -1e9 + bias.
+bool swamps(const Tensor& earlier, const Tensor& later) {
+  constexpr float kLargestRatio = 256;
+  return largest_magnitude(earlier) > kLargestRatio * largest_magnitude(later);
+}
+
 /// Whether broadcasting the two gives no more elements than the larger has.
 bool are_nested(const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
   if (!a || !b) return true;
@@ -72,6 +85,7 @@ std::optional<ScaleShift> ScaleShift::then(const ScaleShift& next) const {
     if (shift) result.shift = compute(BinaryKind::Mul, *shift, *next.scale);
   }
   if (!are_nested(result.shift, next.shift)) return {};
+  if (result.shift && next.shift && swamps(*result.shift, *next.shift)) return {};
   if (next.shift) {
     result.shift = shift ? compute(BinaryKind::Add, *result.shift, *next.shift) : next.shift;
   }

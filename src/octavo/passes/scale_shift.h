@@ -15,7 +15,7 @@ struct ScaleShift {
   /// `node` in this form, if it adds, subtracts, multiplies or divides by a constant. May be null.
   static std::optional<ScaleShift> of(const Graph& graph, const Node* node);
 
-  /// This, and then `next` on its result. Nothing if that overflows or underflows.
+  /// This, and then `next` on its result. Nothing if that would lose range or precision.
   std::optional<ScaleShift> then(const ScaleShift& next) const;
 };
 

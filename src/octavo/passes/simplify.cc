@@ -43,8 +43,8 @@ Graph simplify(const Graph& graph) {
   Graph simple = rewrite(graph, kRules);
   const double transposed = transposed_elements(simple);
   if (transposed == 0) return simple;
-  const Graph carried = carry_transposes(simple, std::nullopt);
-  return transposed_elements(carried) < transposed ? rewrite(carried, kRules) : std::move(simple);
+  Graph carried = rewrite(carry_transposes(simple, std::nullopt), kRules);
+  return transposed_elements(carried) < transposed ? std::move(carried) : std::move(simple);
 }
 
 }  // namespace octavo

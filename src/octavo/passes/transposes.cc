@@ -6,24 +6,17 @@
 #include "octavo/passes/builder.h"
 #include "octavo/passes/carry.h"
 #include "octavo/passes/query.h"
+#include "octavo/passes/volumes.h"
 
 namespace octavo {
 namespace {
 
-double volume(const Dims& dims) {
-  constexpr double kOpenSize = 32;
-  double product = 1;
-  for (const Dim& dim : dims) {
-    product *= dim.is_constant() ? static_cast<double>(dim.constant()) : kOpenSize;
-  }
-  return product;
-}
-
 /// The transpose that takes a tensor stored in one order to another.
 Permutation between(const Order& from, const Order& to) { return permuted(from, inverse(to)); }
 
-double reordering_cost(const Dims& dims, const Order& from, const Order& to) {
-  return keeps_order(permuted(dims, inverse(from)), between(from, to)) ? 0 : volume(dims);
+/// Whether a value of `dims` has its elements in another sequence in one order than in the other.
+bool orders_differ(const Dims& dims, const Order& a, const Order& b) {
+  return !keeps_order(permuted(dims, inverse(a)), between(a, b));
 }
 
 bool is_plain(const Order& order) { return std::ranges::is_sorted(order); }
@@ -55,7 +48,8 @@ class TransposeCarrier {
         layout_(layout),
         eager_(eager),
         copier_(source),
-        uses_(source.use_counts()) {
+        uses_(source.use_counts()),
+        volumes_(guess_volumes(source)) {
     for (const Value& value : source.values()) {
       orders_.push_back(identity_permutation(value.fact.rank()));
     }
@@ -140,10 +134,8 @@ class TransposeCarrier {
       const double now = cost_before(node, *carried);
       const double saving =
           cost_before(node, best) + cost_after(node, best) - now - cost_after(node, *carried);
-      // At equal cost a transpose waits, so that a layer stays next to its activation. An op
-      // that enlarges only seems equal, where sizes are open.
-      const bool waits = now == 0 && !node.is<op::Tile, op::Resize, op::Expand>() &&
-                         (uses_[node.inputs[0]] == 1 || cost_before(node, best) == 0);
+      // At equal cost a transpose waits, so that a layer stays next to its activation.
+      const bool waits = now == 0 && (uses_[node.inputs[0]] == 1 || cost_before(node, best) == 0);
       if (saving > 0 || (saving == 0 && waits)) best = std::move(*carried);
     }
     return best;
@@ -163,18 +155,17 @@ class TransposeCarrier {
       Dims dims = source_.fact(value).dims;
       dims.insert(dims.begin(), rank - dims.size(), 1);
       const bool shared = is_plain(carried.input) && wishes_[value] == carried.input;
-      cost += reordering_cost(dims, order, carried.input) / (shared ? uses_[value] : 1);
+      if (orders_differ(dims, order, carried.input))
+        cost += volumes_[value] / (shared ? uses_[value] : 1);
     }
     return cost;
   }
 
   double cost_after(const Node& node, const Carried& carried) const {
     const Wish& wish = wishes_[node.output()];
-    if (!wish || reordering_cost(source_.fact(node.output()).dims, carried.output, *wish) == 0) {
-      return 0;
-    }
-    // A reshape's two sides have as many elements, whatever the guesses for their open sizes.
-    return volume(source_.fact(is_reshaping(node) ? node.inputs[0] : node.output()).dims);
+    const bool undone =
+        wish && orders_differ(source_.fact(node.output()).dims, carried.output, *wish);
+    return undone ? volumes_[node.output()] : 0;
   }
 
   void add(const Node& node, const Carried& carried) {
@@ -205,9 +196,8 @@ class TransposeCarrier {
     const int rank = static_cast<int>(order.size());
     const Permutation permutation = between(raised(orders_[value], rank), order);
     const Value& old = source_.value(value);
-    if (is_plain(permutation) || (old.fact.rank() < rank && volume(old.fact.dims) == 1)) {
-      return stored;
-    }
+    const bool is_one_element = old.fact.shape() == Shape(old.fact.rank(), 1);
+    if (is_plain(permutation) || (old.fact.rank() < rank && is_one_element)) return stored;
     const auto [entry, is_new] = transposed_.try_emplace({stored, permutation});
     if (is_new) {
       const Node* transpose = source_.produced_by<op::Transpose>(value);
@@ -225,6 +215,7 @@ class TransposeCarrier {
   /// Maps each old value to the new one that stores it.
   GraphCopier copier_;
   std::vector<int> uses_;
+  std::vector<double> volumes_;
   std::vector<Order> orders_;
   std::vector<Wish> wishes_;
   std::map<std::pair<ValueId, Permutation>, ValueId> transposed_;
@@ -241,12 +232,13 @@ Graph carry_transposes(const Graph& graph, std::optional<Layout> layout) {
 }
 
 double transposed_elements(const Graph& graph) {
+  const std::vector<double> volumes = guess_volumes(graph);
   double total = 0;
   for (const Node& node : graph.nodes()) {
     const auto* transpose = node.as<op::Transpose>();
     if (transpose == nullptr || is_stored(graph, node.inputs[0])) continue;
     const Dims& dims = graph.fact(node.inputs[0]).dims;
-    if (!keeps_order(dims, transpose->permutation)) total += volume(dims);
+    if (!keeps_order(dims, transpose->permutation)) total += volumes[node.inputs[0]];
   }
   return total;
 }
