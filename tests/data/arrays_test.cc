@@ -110,9 +110,9 @@ TEST(Binding, SetFixesAnInput) {
 }
 
 TEST(Generator, LengthsMayDifferAndTheLimitSpansAllOfIt) {
-  std::vector<Arrays> calls;
+  std::vector<Arrays> calls(10);
   for (int64_t i = 0; i < 10; ++i) {
-    calls.push_back({{zeros({1, i + 1}), Tensor::scalar(i)}, {"x", "labels"}});
+    calls[i] = {{zeros({1, i + 1}), Tensor::scalar(i)}, {"x", "labels"}};
   }
   const auto samples = generate(calls, one_input({1, kOpen}), {.samples = 2});
   ASSERT_EQ(samples->size(), 2);

@@ -18,11 +18,11 @@ class Files : public ::testing::Test {
   /// Each is one pixel, whose level is its place in `names`.
   void write_images(const std::vector<std::string>& names) {
     uint8_t level = 0;
-    for (const auto& name : names) folder.write(name, png_of(image_of({1, 1}, 3, {level++})));
+    for (const auto& name : names) folder_.write(name, png_of(image_of({1, 1}, 3, {level++})));
   }
 
   std::unique_ptr<Samples> open(const std::string& name = "") {
-    return open_samples(folder / name, {&input, 1}, options);
+    return open_samples(folder_ / name, {&input_, 1}, options_);
   }
 
   Labels levels(const std::string& name = "") {
@@ -32,9 +32,9 @@ class Files : public ::testing::Test {
     return collect(name, [](const Sample& sample) { return sample.labels; });
   }
 
-  testing::TemporaryFolder folder;
-  TensorInfo input = {"x", DType::Float32, {kOpen, 1, 1, 1}};
-  Options options = {.preprocess = "raw"};
+  testing::TemporaryFolder folder_;
+  TensorInfo input_ = {"x", DType::Float32, {kOpen, 1, 1, 1}};
+  Options options_ = {.preprocess = "raw"};
 
  private:
   Labels collect(const std::string& name, Labels (*part)(const Sample&)) {
@@ -49,9 +49,9 @@ class Files : public ::testing::Test {
 
 TEST_F(Files, AFolderGivesItsImagesInOrderAndPassesOverTheRest) {
   write_images({"cat/b.JPEG", "cat/deep/a", "dog/a.png", "dog/._a.png", ".git/x.png"});
-  folder.write("README", "photos");
-  folder.write("cat/.DS_Store", "x");
-  std::filesystem::create_directory_symlink(folder.path(), folder / "dog/loop");
+  folder_.write("README", "photos");
+  folder_.write("cat/.DS_Store", "x");
+  std::filesystem::create_directory_symlink(folder_.path(), folder_ / "dog/loop");
   EXPECT_THAT(levels(), ElementsAre(0, 1, 2));
   EXPECT_THAT(labels(), ElementsAre(0, 0, 1));
   EXPECT_THAT(levels("dog/a.png"), ElementsAre(2));
@@ -59,15 +59,15 @@ TEST_F(Files, AFolderGivesItsImagesInOrderAndPassesOverTheRest) {
 
 TEST_F(Files, TheLimitIsSpreadOverTheWholeFolder) {
   write_images({"0", "1", "2", "3", "4", "5", "6", "7", "8"});
-  options.samples = 3;
+  options_.samples = 3;
   EXPECT_THAT(levels(), ElementsAre(0, 3, 6));
-  options.samples = 0;
+  options_.samples = 0;
   EXPECT_THAT([&] { open(); }, throws_with("--samples"));
 }
 
 TEST_F(Files, AFixedBatchIsFilledUpWithRepeats) {
   write_images({"a/0", "a/1", "b/2"});
-  input.shape[0] = 2;
+  input_.shape[0] = 2;
   EXPECT_THAT(levels(), ElementsAre(0, 1, 2, 2));
   const Sample last = open()->at(1);
   EXPECT_EQ(last.items, 1);
@@ -78,15 +78,15 @@ TEST_F(Files, AFixedBatchIsFilledUpWithRepeats) {
 TEST_F(Files, NoDataIsAnError) {
   EXPECT_THAT([&] { open(); }, throws_with("no samples", "no files"));
   EXPECT_THAT([&] { open("missing"); }, throws_with("missing", "No such file"));
-  folder.write("list.txt", "\n\n");
+  folder_.write("list.txt", "\n\n");
   EXPECT_THAT([&] { open(); }, throws_with("no samples", "only other files"));
   EXPECT_THAT([&] { open("list.txt"); }, throws_with("list.txt", "empty"));
 }
 
 TEST_F(Files, ADamagedFileIsNamedAndTheOthersStayReadable) {
   write_images({"a.png", "b.png", "c.png"});
-  std::filesystem::resize_file(folder / "b.png", 40);
-  folder.write("d.jpg", "<html>404</html>");
+  std::filesystem::resize_file(folder_ / "b.png", 40);
+  folder_.write("d.jpg", "<html>404</html>");
   const auto samples = open();
   EXPECT_THAT([&] { samples->at(1); }, throws_with("b.png", "cut off"));
   EXPECT_THAT([&] { samples->at(3); }, throws_with("d.jpg", "expected a JPEG"));
@@ -94,7 +94,7 @@ TEST_F(Files, ADamagedFileIsNamedAndTheOthersStayReadable) {
 }
 
 TEST_F(Files, TheLayoutComesFromTheModel) {
-  folder.write("a.png", png_of(image_of({2, 4}, 3, {9})));
+  folder_.write("a.png", png_of(image_of({2, 4}, 3, {9})));
   const std::vector<std::pair<Shape, Shape>> cases = {
       {{kOpen, 3, kOpen, kOpen}, {1, 3, 2, 4}},
       {{1, kOpen, kOpen, 3}, {1, 2, 4, 3}},
@@ -104,18 +104,18 @@ TEST_F(Files, TheLayoutComesFromTheModel) {
       {{2, 4, 3}, {2, 4, 3}},
       {{kOpen, 2, 4}, {1, 2, 4}},
   };
-  input.dtype = DType::UInt8;
+  input_.dtype = DType::UInt8;
   for (const auto& [declared, expected] : cases) {
-    input.shape = declared;
+    input_.shape = declared;
     const Tensor tensor = open()->at(0).inputs[0];
     EXPECT_EQ(tensor.shape(), expected);
     EXPECT_THAT(to_vector<int>(tensor), ::testing::Each(9));
   }
-  input.shape = {1, 784};
+  input_.shape = {1, 784};
   EXPECT_THAT([&] { open(); }, throws_with("'x' is [1,784]", ".npy"));
-  input.shape = {kOpen, kOpen, kOpen, kOpen};
+  input_.shape = {kOpen, kOpen, kOpen, kOpen};
   EXPECT_THAT([&] { open(); }, throws_with("--shape"));
-  input.shape = {1, 3, 8, 8};
+  input_.shape = {1, 3, 8, 8};
   EXPECT_THAT([&] { open()->at(0); }, throws_with("a.png", "2 high and 4 wide", "--fit"));
 }
 
@@ -128,14 +128,14 @@ TEST_F(Files, AListGivesTheSameHoweverItWasSaved) {
            "my cat.png,7.0\n,\n\"b, 2.png\",0\n",
            "..\\set\\my cat.png 007\nb, 2.png;0\n",
        }) {
-    folder.write("set/list.txt", text);
+    folder_.write("set/list.txt", text);
     EXPECT_THAT(levels("set/list.txt"), ElementsAre(0, 1)) << text;
     EXPECT_THAT(labels("set/list.txt"), ElementsAre(7, 0)) << text;
   }
-  folder.write("set/list.txt", "b, 2.png\nmy cat.png\n");
+  folder_.write("set/list.txt", "b, 2.png\nmy cat.png\n");
   EXPECT_THAT(levels("set/list.txt"), ElementsAre(1, 0));
   EXPECT_FALSE(open("set/list.txt")->description().labelled);
-  folder.write("set/list.txt", "my cat.png 1\r\n\r\ngone.png 2\r\n");
+  folder_.write("set/list.txt", "my cat.png 1\r\n\r\ngone.png 2\r\n");
   EXPECT_THAT([&] { open("set/list.txt"); }, throws_with("line 3", "set/gone.png'"));
 }
 
@@ -160,8 +160,8 @@ TEST_F(Files, FoldersAreClassesOnlyWhereThatIsCertain) {
   for (size_t i = 0; i < cases.size(); ++i) {
     const std::string root = std::to_string(i) + "/";
     for (const std::string& file : cases[i].files) write_images({root + file});
-    options.class_count = cases[i].class_count;
-    options.label_offset = cases[i].offset;
+    options_.class_count = cases[i].class_count;
+    options_.label_offset = cases[i].offset;
     EXPECT_EQ(labels(root), cases[i].expected) << i;
     EXPECT_THAT(open(root)->description().why_unlabelled, HasSubstr(cases[i].doubt)) << i;
   }
@@ -169,29 +169,30 @@ TEST_F(Files, FoldersAreClassesOnlyWhereThatIsCertain) {
 
 TEST_F(Files, AClassesFileMapsNames) {
   write_images({"n1/x", "sea lion/x"});
-  options.class_count = 3;
-  options.classes = folder.write("classes.txt", "sea lion\r\nn0 tench\r\nn1 hen, chicken\r\n\r\n");
+  options_.class_count = 3;
+  options_.classes =
+      folder_.write("classes.txt", "sea lion\r\nn0 tench\r\nn1 hen, chicken\r\n\r\n");
   EXPECT_THAT(labels(), ElementsAre(2, 0));
-  folder.write("list.txt", "n1/x n0\n");
+  folder_.write("list.txt", "n1/x n0\n");
   EXPECT_THAT(labels("list.txt"), ElementsAre(1));
-  folder.write("classes.txt", "sea lion 2\nn1 1\n");
+  folder_.write("classes.txt", "sea lion 2\nn1 1\n");
   EXPECT_THAT(labels(), ElementsAre(1, 2));
 
   for (const auto& [text, problem] :
        {std::pair("n1\nsea lion\n", "names 2 classes"), std::pair("a\nb\nn1\n", "nowhere"),
         std::pair("n1\nn1\nsea lion\n", "more than once"),
         std::pair("n1 3\nsea lion 0", "label 3")}) {
-    folder.write("classes.txt", text);
+    folder_.write("classes.txt", text);
     EXPECT_THAT([&] { open(); }, throws_with(problem));
   }
 }
 
 TEST_F(Files, EachArrayFileIsOneCall) {
-  input.shape = {kOpen, kOpen};
-  folder.write("a.npy", testing::npy(Tensor::of<float>({2, 1}, {1, 2})));
-  folder.write("b.npy", testing::npy(Tensor::of<double>({1, 3}, {3, 4, 5})));
+  input_.shape = {kOpen, kOpen};
+  folder_.write("a.npy", testing::npy(Tensor::of<float>({2, 1}, {1, 2})));
+  folder_.write("b.npy", testing::npy(Tensor::of<double>({1, 3}, {3, 4, 5})));
   EXPECT_THAT([&] { open(); }, throws_with("--preprocess is for image files"));
-  options = {};
+  options_ = {};
   EXPECT_THAT(levels(), ElementsAre(1, 2, 3, 4, 5));
   EXPECT_EQ(open()->size(), 2);
   EXPECT_EQ(open()->at(0).items, 2);

@@ -58,6 +58,7 @@ def picture(tmp_path):
     return image, tmp_path / "photo.png"
 
 
+@pytest.mark.filterwarnings("ignore:Palette images with Transparency")
 def test_every_form_of_image_decodes_as_in_pillow(tmp_path, received):
     folder = tmp_path / "images"
     folder.mkdir()
@@ -141,7 +142,7 @@ def test_a_grey_model_without_a_batch_axis_gets_luma(picture, received):
     assert_within_half_a_level(actual[..., 0], image.convert("L").resize((30, 20), BILINEAR))
 
 
-@pytest.mark.parametrize("resample", list(Image.Resampling))
+@pytest.mark.parametrize("resample", [Image.Resampling(number) for number in range(6)])
 @pytest.mark.parametrize("size", [(40, 31), (200, 150)])
 def test_each_filter_matches_pillow(tmp_path, picture, received, resample, size):
     image, path = picture

@@ -37,18 +37,18 @@ Tensor counting(const Shape& shape, int32_t first = 0) {
 
 class Numpy : public ::testing::Test {
  protected:
-  Array open(const std::string& bytes) { return open_npy(folder.write("x.npy", bytes)); }
+  Array open(const std::string& bytes) { return open_npy(folder_.write("x.npy", bytes)); }
 
   std::filesystem::path write_zip(const std::string& member, int method) {
-    zip_t* zip = zip_open(npz.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr);
+    zip_t* zip = zip_open(npz_.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr);
     zip_file_add(zip, "x.npy", zip_source_buffer(zip, member.data(), member.size(), 0), 0);
     zip_set_file_compression(zip, 0, method, 1);
     EXPECT_EQ(zip_close(zip), 0);
-    return npz;
+    return npz_;
   }
 
-  testing::TemporaryFolder folder;
-  std::filesystem::path npz = folder / "x.npz";
+  testing::TemporaryFolder folder_;
+  std::filesystem::path npz_ = folder_ / "x.npz";
 };
 
 TEST_F(Numpy, ReadsEveryVersionAndByteOrder) {
@@ -112,15 +112,15 @@ TEST_F(Numpy, RefusesADamagedArchive) {
   for (const int method : {ZIP_CM_STORE, ZIP_CM_DEFLATE}) {
     std::string bytes = read_file(write_zip(testing::npy(counting({1000})), method));
     bytes[bytes.size() / 2] ^= 1;
-    folder.write("x.npz", bytes);
-    EXPECT_THAT([&] { NpzReader(npz).open("x"); }, throws_with("x.npz", "damaged"));
-    folder.write("x.npz", bytes.substr(0, bytes.size() / 2));
-    EXPECT_THAT([&] { NpzReader{npz}; }, throws_with("x.npz", "cut-off"));
+    folder_.write("x.npz", bytes);
+    EXPECT_THAT([&] { NpzReader(npz_).open("x"); }, throws_with("x.npz", "damaged"));
+    folder_.write("x.npz", bytes.substr(0, bytes.size() / 2));
+    EXPECT_THAT([&] { NpzReader{npz_}; }, throws_with("x.npz", "cut-off"));
   }
 }
 
 TEST_F(Numpy, WriterAppendsAlongTheFirstAxis) {
-  NpzWriter writer(npz);
+  NpzWriter writer(npz_);
   for (int32_t call = 0; call < 3; ++call) {
     writer.append("scores:0", counting({call, 5000}, call == 2 ? 5000 : 0));
     writer.append("count", Tensor::scalar(call));
@@ -128,7 +128,7 @@ TEST_F(Numpy, WriterAppendsAlongTheFirstAxis) {
   }
   writer.commit();
 
-  const NpzReader reader(npz);
+  const NpzReader reader(npz_);
   EXPECT_THAT(reader.names(),
               ::testing::ElementsAre("scores:0", "count", "tokens/0", "tokens/1", "tokens/2"));
   EXPECT_EQ(reader.open("scores:0").read(), counting({3, 5000}));
@@ -137,16 +137,17 @@ TEST_F(Numpy, WriterAppendsAlongTheFirstAxis) {
 }
 
 TEST_F(Numpy, WriterReplacesTheFileOnlyOnCommit) {
-  folder.write("x.npz", "earlier");
-  NpzWriter(npz).append("x", counting({2}));
-  EXPECT_EQ(read_file(npz), "earlier");
+  folder_.write("x.npz", "earlier");
+  NpzWriter(npz_).append("x", counting({2}));
+  EXPECT_EQ(read_file(npz_), "earlier");
 
-  NpzWriter writer(npz);
+  NpzWriter writer(npz_);
   writer.append("x", counting({2}));
   writer.commit();
-  EXPECT_EQ(NpzReader(npz).open("x").read(), counting({2}));
-  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
-  EXPECT_THAT([&] { NpzWriter{folder / "none/x.npz"}; }, throws_with("cannot write", "none/x.npz"));
+  EXPECT_EQ(NpzReader(npz_).open("x").read(), counting({2}));
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_.path()), {}), 1);
+  EXPECT_THAT([&] { NpzWriter{folder_ / "none/x.npz"}; },
+              throws_with("cannot write", "none/x.npz"));
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ bool has(const Json& json, const char* key) {
 }
 
 template <class T>
-T value_or(const Json& json, const char* key, T fallback) {
+T value_or(const Json& json, const char* key, const T& fallback) {
   return has(json, key) ? json.at(key).get<T>() : fallback;
 }
 
