@@ -1,0 +1,347 @@
+"""What the quantizer writes, judged by onnx.checker, ONNX Runtime and OpenVINO."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import octavo
+from helpers import COMMAND, node, normal, run_onnxruntime, save_model, sqnr, value
+from runtimes import run_openvino
+
+METHODS = ["auto", "minmax", "percentile", "mse"]
+
+
+def run_octavo(path, feeds):
+    return octavo.Engine(path, threads=1).run(feeds)
+
+
+RUNTIMES = [run_octavo, run_onnxruntime, run_openvino]
+
+
+def quantize(source, samples, **options):
+    """The path of the checked INT8 file, and the report."""
+    model = octavo.quantize(source, samples, **options)
+    path = source.with_suffix(".int8.onnx")
+    model.save(path)
+    onnx.checker.check_model(str(path), full_check=True)
+    return path, model.report
+
+
+def save_chain(path, nodes, shape, weights, output_rank=None):
+    """A model from 'x', with an open batch size, to 'y'."""
+    output = value("y", [None] * (output_rank or len(shape) + 1))
+    return save_model(path, nodes, [value("x", ["batch", *shape])], [output], weights)
+
+
+def kernel(*shape, seed):
+    """Weights that keep the signal's size."""
+    return normal(*shape, scale=np.prod(shape[1:]) ** -0.5, seed=seed)
+
+
+def save_mixed_cnn(path):
+    """Residual, depthwise, gated, concatenated, padded and upsampled branches."""
+    same = {"pads": [1, 1, 1, 1]}
+    nodes = [
+        node("Conv", "x w1 b", "stem", **same),
+        node("Relu", "stem", "relu"),
+        node("MaxPool", "relu", "pool", kernel_shape=[2, 2], strides=[2, 2]),
+        node("Conv", "pool w2 b", "depthwise", group=8, **same),
+        node("HardSwish", "depthwise", "swish"),
+        node("GlobalAveragePool", "swish", "mean"),
+        node("Conv", "mean w3", "excite"),
+        node("Sigmoid", "excite", "gate"),
+        node("Mul", "swish gate", "gated"),
+        node("Conv", "gated w3 b", "project"),
+        node("Add", "project pool", "residual"),
+        node("Clip", "residual zero six", "clipped"),
+        node("ConvTranspose", "clipped w4 b", "up", strides=[2, 2], group=2),
+        onnx.helper.make_node("Resize", ["clipped", "", "scales"], ["nearest"]),
+        node("Concat", "up nearest relu", "joined", axis=1),
+        node("Pad", "joined pads", "padded", mode="reflect"),
+        node("Conv", "padded w5", "y"),
+    ]
+    weights = {
+        "w1": kernel(8, 3, 3, 3, seed=1),
+        "w2": kernel(8, 1, 3, 3, seed=2),
+        "w3": kernel(8, 8, 1, 1, seed=3),
+        "w4": kernel(8, 4, 2, 2, seed=4),
+        "w5": kernel(5, 24, 3, 3, seed=5),
+        "b": normal(8, scale=0.2),
+        "zero": np.float32(0),
+        "six": np.float32(6),
+        "scales": np.float32([1, 1, 2, 2]),
+        "pads": np.int64([0, 0, 1, 1, 0, 0, 1, 1]),
+    }
+    return save_chain(path, nodes, [3, 12, 12], weights), normal(40, 3, 12, 12)
+
+
+def save_encoder(path):
+    """An embedding, attention with a mask, and a feed-forward block."""
+    nodes = [
+        node("Gather", "table x", "embedded"),
+        node("LayerNormalization", "embedded ones b", "normed"),
+        node("MatMul", "normed w1", "queries"),
+        node("Transpose", "normed", "keys", perm=[0, 2, 1]),
+        node("MatMul", "queries keys", "scores"),
+        node("Add", "scores mask", "masked"),
+        node("Softmax", "masked", "attention"),
+        node("MatMul", "attention normed", "mixed"),
+        node("MatMul", "mixed w2", "product"),
+        node("Add", "product b", "hidden"),
+        node("Relu", "hidden", "active"),
+        node("MatMul", "active w2", "update"),
+        node("Add", "update normed", "y"),
+    ]
+    weights = {
+        "table": normal(8192, 32),
+        "ones": np.ones(32, np.float32),
+        "b": normal(32, scale=0.1),
+        "w1": kernel(32, 32, seed=1) / 8,
+        "w2": kernel(32, 32, seed=2),
+        "mask": np.float32([0] * 7 + [-np.inf]),
+    }
+    inputs = [value("x", ["batch", 8], np.int64)]
+    save_model(path, nodes, inputs, [value("y", ["batch", 8, 32])], weights)
+    return path, np.random.default_rng(0).integers(0, 8192, (40, 8))
+
+
+@pytest.mark.parametrize("save", [save_mixed_cnn, save_encoder])
+@pytest.mark.parametrize("method", METHODS)
+def test_file_is_accurate_in_every_runtime(tmp_path, save, method):
+    source, samples = save(tmp_path / "model.onnx")
+    path, report = quantize(source, samples, method=method)
+    assert report["float_layers"] == []
+    feeds = {"x": samples[:8]}
+    expected = run_onnxruntime(source, feeds)["y"]
+    for run in RUNTIMES:
+        assert sqnr(run(path, feeds)["y"], expected) > 28, run.__name__
+
+
+def test_same_bytes_on_any_number_of_threads(tmp_path):
+    source, samples = save_mixed_cnn(tmp_path / "model.onnx")
+    files = {quantize(source, samples, threads=threads)[0].read_bytes() for threads in (1, 2, 5)}
+    assert len(files) == 1
+
+
+def test_full_effort_beats_fast_where_rounding_shifts_the_mean(tmp_path):
+    # One large weight in each column makes the rounding of the others coarse.
+    weights = normal(64, 16, scale=0.01)
+    weights[0] = 1
+    source = save_chain(tmp_path / "m.onnx", [node("MatMul", "x w", "y")], [64], {"w": weights})
+    samples = normal(80, 64, scale=0.2) + 1
+    samples[:, 0] = 0
+    expected = samples @ weights
+    quality = {}
+    for effort in ("fast", "full"):
+        path, _ = quantize(source, samples, effort=effort, min_sqnr=0)
+        quality[effort] = sqnr(run_onnxruntime(path, {"x": samples})["y"], expected)
+    assert quality["full"] > quality["fast"] + 6
+
+
+def peak_megabytes(*arguments):
+    # A child starts with its parent's peak, so the parent must be smaller than this process.
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", script, *COMMAND, *map(str, arguments)]
+    return int(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1]) / 1024
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_memory_does_not_grow_with_the_samples(tmp_path, method):
+    nodes = [node("Conv", "x w1", "a"), node("Relu", "a", "b"), node("Conv", "b w2", "y")]
+    weights = {"w1": kernel(16, 3, 1, 1, seed=1), "w2": kernel(4, 16, 1, 1, seed=2)}
+    source = save_chain(tmp_path / "model.onnx", nodes, [3, 48, 48], weights)
+    peaks = []
+    for count in (100, 1000):
+        data = tmp_path / f"{count}.npy"
+        np.save(data, normal(count + 16, 3, 48, 48))
+        options = ["--samples", count, "--method", method, "--threads", 2]
+        peaks.append(
+            peak_megabytes("quantize", source, "--data", data, "-o", tmp_path / "q.onnx", *options)
+        )
+    # The further samples alone are 24 MB, and their activations 130 MB.
+    assert peaks[1] < peaks[0] + 4
+
+
+@pytest.mark.parametrize("weight", [1e-8, 0])
+@pytest.mark.parametrize("effort", ["fast", "full"])
+def test_bias_survives_tiny_weights(tmp_path, weight, effort):
+    nodes = [node("Conv", "x w b", "tiny"), node("Conv", "tiny identity", "y")]
+    weights = {
+        "w": np.full((4, 4, 1, 1), weight, np.float32),
+        "b": np.full(4, 3, np.float32),
+        "identity": np.eye(4, dtype=np.float32).reshape(4, 4, 1, 1),
+    }
+    source = save_chain(tmp_path / "model.onnx", nodes, [4, 5, 5], weights)
+    samples = normal(10, 4, 5, 5)
+    path, _ = quantize(source, samples, effort=effort, strict=True)
+    for run in RUNTIMES:
+        np.testing.assert_allclose(run(path, {"x": samples})["y"], 3, rtol=0.01)
+
+
+@pytest.mark.parametrize("last", ["Identity", "MatMul"])
+def test_relu_gives_nothing_negative(tmp_path, last):
+    tail = "active identity" if last == "MatMul" else "active"
+    nodes = [node("Gemm", "x w", "dense"), node("Relu", "dense", "active"), node(last, tail, "y")]
+    weights = {"w": normal(8, 8), "identity": np.eye(8, dtype=np.float32)}
+    source = save_chain(tmp_path / "model.onnx", nodes, [8], weights)
+    samples = normal(30, 8, seed=1)
+    path, _ = quantize(source, samples, effort="fast")
+    for run in RUNTIMES:
+        assert run(path, {"x": samples * 2})["y"].min() == 0
+
+
+def test_scores_keep_their_resolution_beside_boxes(tmp_path):
+    nodes = [
+        node("Conv", "x w1", "stem"),
+        node("Relu", "stem", "features"),
+        node("Conv", "features w2", "offsets"),
+        node("Sigmoid", "offsets", "fractions"),
+        node("Mul", "fractions size", "boxes"),
+        node("Conv", "features w3", "logits"),
+        node("Sigmoid", "logits", "scores"),
+        node("Concat", "boxes scores", "joined", axis=1),
+        node("Transpose", "joined", "y", perm=[0, 2, 3, 1]),
+    ]
+    weights = {
+        "w1": kernel(16, 3, 1, 1, seed=1),
+        "w2": kernel(4, 16, 1, 1, seed=2),
+        "w3": kernel(3, 16, 1, 1, seed=3),
+        "size": np.float32(640),
+    }
+    source = save_chain(tmp_path / "model.onnx", nodes, [3, 8, 8], weights)
+    samples = normal(30, 3, 8, 8)
+    path, report = quantize(source, samples, min_sqnr=0)
+    assert [output["part"] for output in report["check"]["outputs"]] == ["boxes", "scores"]
+    expected = run_onnxruntime(source, {"x": samples})["y"]
+    for run in RUNTIMES:
+        assert sqnr(run(path, {"x": samples})["y"][..., 4:], expected[..., 4:]) > 40
+
+
+def save_fragile(path):
+    """Six layers. The input of 'layer3' has one huge channel, which that layer scales back."""
+    matrices = [np.linalg.qr(normal(16, 16, seed=i))[0] for i in range(6)]
+    matrices[2][0] *= 3000
+    matrices[3][:, 0] /= 3000
+    names = ["x", *(f"layer{i}" for i in range(5)), "y"]
+    nodes = []
+    for i in range(6):
+        nodes += [
+            node("Conv", f"{names[i]} w{i}", f"sum{i}", name=f"layer{i}"),
+            node("Relu", f"sum{i}", names[i + 1], name=f"relu{i}"),
+        ]
+    weights = {f"w{i}": matrix.reshape(16, 16, 1, 1) for i, matrix in enumerate(matrices)}
+    return save_chain(path, nodes, [16, 4, 4], weights), normal(40, 16, 4, 4)
+
+
+def test_collapse_is_mended_by_keeping_the_harmful_layer_in_float(tmp_path):
+    source, samples = save_fragile(tmp_path / "model.onnx")
+    expected = run_onnxruntime(source, {"x": samples})["y"]
+
+    path, report = quantize(source, samples, min_sqnr=0)
+    assert report["float_layers"] == []
+    assert sqnr(run_onnxruntime(path, {"x": samples})["y"], expected) < 10
+
+    path, report = quantize(source, samples)
+    assert [layer["name"] for layer in report["float_layers"]] == ["layer3"]
+    assert report["integer_layers"] == 5
+    assert sqnr(run_onnxruntime(path, {"x": samples})["y"], expected) > 20
+
+    with pytest.raises(octavo.InputError, match=r"below the floor of 15 dB.*strict.*'layer3'"):
+        quantize(source, samples, strict=True)
+
+
+# Each is an op, the shape of its weights, its input's shape, and its attributes.
+EXTREME_LAYERS = {
+    "pointwise": ("Conv", (16, 32, 1, 1), (32, 6, 6), {}),
+    "first": ("Conv", (16, 3, 3, 3), (3, 6, 6), {"pads": [1, 1, 1, 1]}),
+    "one_channel": ("Conv", (1, 1, 3, 3), (1, 6, 6), {}),
+    "odd": ("Conv", (7, 5, 3, 2), (5, 6, 6), {}),
+    "grouped": ("Conv", (12, 3, 3, 3), (12, 6, 6), {"group": 4}),
+    "depthwise": ("Conv", (32, 1, 3, 3), (32, 6, 6), {"group": 32}),
+    "depthwise_odd": ("Conv", (5, 1, 2, 5), (5, 6, 6), {"group": 5}),
+    "depthwise_1d": ("Conv", (16, 1, 5), (16, 9), {"group": 16}),
+    "depthwise_3d": ("Conv", (16, 1, 2, 2, 2), (16, 3, 3, 3), {"group": 16}),
+    "multiplier": ("Conv", (16, 1, 3, 3), (8, 6, 6), {"group": 8}),
+    "transposed": ("ConvTranspose", (16, 8, 2, 2), (16, 4, 4), {"strides": [2, 2]}),
+    "matmul": ("MatMul", (33, 16), (5, 33), {}),
+    "gemm": ("Gemm", (16, 64), (64,), {"transB": 1}),
+}
+
+
+def save_extreme(folder, name):
+    """A layer whose weights all have the largest size, and inputs that reach both ends."""
+    op, weight_shape, shape, attributes = EXTREME_LAYERS[name]
+    random = np.random.default_rng(0)
+    weights = {"w": random.choice(np.float32([1, 1, 1, -1, 0]), weight_shape)}
+    if op == "Conv":
+        # Only a convolution whose result is quantized runs in integers, so another one follows.
+        channels = weight_shape[0]
+        ones = [1] * (len(shape) - 1)
+        weights["identity"] = np.eye(channels, dtype=np.float32).reshape(channels, channels, *ones)
+        nodes = [node(op, "x w", "extreme", **attributes), node(op, "extreme identity", "y")]
+    else:
+        nodes = [node(op, "x w", "y", **attributes)]
+    source = save_chain(folder / f"{name}.onnx", nodes, shape, weights)
+    samples = random.choice(np.float32([255, 255, 255, 0]), (8, *shape))
+    samples[0] = 255
+    path, _ = quantize(source, samples, eval_data=samples, method="minmax", effort="fast")
+    np.save(path.with_suffix(".input.npy"), samples)
+    return path, run_onnxruntime(source, {"x": samples})["y"]
+
+
+def use_full_range(path):
+    """Stretches the weights to 127, as a quantizer that knows nothing of pairs would."""
+    model = onnx.load(path)
+    constants = {constant.name: constant for constant in model.graph.initializer}
+    dequantize = next(n for n in model.graph.node if n.input[0] == "w_quantized")
+    integers, scales = (numpy_helper.to_array(constants[name]) for name in dequantize.input[:2])
+    stretched = [np.sign(integers) * np.int8(127), np.full_like(scales, 1 / 127)]
+    for name, array in zip(dequantize.input, stretched, strict=False):
+        constants[name].CopyFrom(numpy_helper.from_array(array, name))
+    onnx.save(model, path)
+
+
+QEMU = shutil.which("qemu-x86_64")
+PROCESSORS = [
+    pytest.param("onnxruntime", [], {}, id="onnxruntime"),
+    pytest.param("openvino", [], {}, id="openvino"),
+    pytest.param("openvino", [], {"ONEDNN_MAX_CPU_ISA": "AVX2"}, id="openvino-avx2"),
+    pytest.param(
+        "onnxruntime",
+        [QEMU, "-cpu", "Haswell"],
+        {},
+        id="onnxruntime-avx2",
+        marks=pytest.mark.skipif(QEMU is None, reason="needs qemu-user"),
+    ),
+]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 kernels saturate")
+@pytest.mark.parametrize(("runtime", "emulator", "env"), PROCESSORS)
+def test_largest_inputs_and_weights_do_not_saturate(tmp_path, runtime, emulator, env):
+    cases = dict(save_extreme(tmp_path, name) for name in EXTREME_LAYERS)
+    (tmp_path / "control").mkdir()
+    control, control_expected = save_extreme(tmp_path / "control", "pointwise")
+    use_full_range(control)
+
+    script = Path(__file__).with_name("runtimes.py")
+    command = [*emulator, sys.executable, script, runtime, control, *cases]
+    subprocess.run(command, env=os.environ | env, check=True, timeout=600)
+    for path, expected in cases.items():
+        # At most half a step of the result is lost, if it is quantized.
+        half_step = (expected.max() - min(expected.min(), 0)) / 255 / 2
+        found = np.load(path.with_suffix(".output.npy"))
+        np.testing.assert_allclose(found, expected, atol=half_step, rtol=1e-3, err_msg=path.name)
+    if emulator or env:
+        assert sqnr(np.load(control.with_suffix(".output.npy")), control_expected) < 20
