@@ -6,12 +6,14 @@
 #include <map>
 
 #include "octavo/base/error.h"
+#include "octavo/formats/onnx/format.h"
 #include "values.h"
 
 namespace octavo::cli {
 namespace {
 
-constexpr int64_t kMostInt = std::numeric_limits<int>::max();
+constexpr int kMostInt = std::numeric_limits<int>::max();
+constexpr int kOpsetWithChannelScales = 13;
 constexpr int kHelpIndent = 28;
 
 using Take = std::function<void(const std::string&)>;
@@ -70,9 +72,9 @@ class CommandLine {
 };
 
 template <class Target>
-Take integer_into(Target& target, int64_t least) {
-  return [&target, least](const std::string& text) {
-    target = static_cast<int>(parse_integer(text, least, kMostInt));
+Take integer_into(Target& target, int least, int most = kMostInt) {
+  return [&target, least, most](const std::string& text) {
+    target = static_cast<int>(parse_integer(text, least, most));
   };
 }
 
@@ -112,11 +114,11 @@ void add_load_options(CommandLine& line, LoadOptions& load) {
                   names_into(load.outputs));
 }
 
-void add_output_options(CommandLine& line, Arguments& arguments) {
+void add_output_options(CommandLine& line, Arguments& arguments, int oldest_opset) {
   line.value("-o,--output", "OUT", "The .onnx file to write (required)", text_into(arguments.out))
       ->required();
   line.value("--opset", "N", "Its ONNX opset. Default: the lowest that holds the model",
-             integer_into(arguments.save.opset, 1));
+             integer_into(arguments.save.opset, oldest_opset, onnx::kNewestOpset));
 }
 
 void add_data_options(CommandLine& line, Arguments& arguments, const std::string& samples_help,
@@ -159,7 +161,7 @@ void add_quantize(CommandLine& line, Arguments& arguments) {
   quantizer::Options& recipe = arguments.recipe;
   line.command(Command::Quantize, "quantize", "Make a checked INT8 model from a float one",
                "octavo quantize resnet50.onnx --data photos --preprocess torchvision -o int8.onnx");
-  add_output_options(line, arguments);
+  add_output_options(line, arguments, kOpsetWithChannelScales);
   add_resource_options(line, arguments.resources);
   add_data_options(line, arguments,
                    "How many to calibrate on, spread over the data.\nDefault: up to 256",
@@ -234,7 +236,7 @@ void add_inspect(CommandLine& line, Arguments& arguments) {
 void add_convert(CommandLine& line, Arguments& arguments) {
   line.command(Command::Convert, "convert", "Write a model again, simplified, cut or pinned",
                "octavo convert model.onnx --shape x=1x3x224x224 --opset 17 -o fixed.onnx");
-  add_output_options(line, arguments);
+  add_output_options(line, arguments, onnx::kOldestOpset);
   add_load_options(line, arguments.load);
 }
 
@@ -251,6 +253,11 @@ std::vector<std::string> join_number_lists(const std::vector<std::string>& words
     }
   }
   return joined;
+}
+
+std::string single_spaced(std::string text) {
+  for (size_t gap = 0; (gap = text.find("\n\n\n", gap)) != std::string::npos;) text.erase(gap, 1);
+  return text;
 }
 
 /// Throws for words that no option took. CLI11's own message lists them backwards.
@@ -289,7 +296,7 @@ Arguments parse_arguments(const std::vector<std::string>& words) {
     const std::vector<std::string> joined = join_number_lists(words);
     app.parse(std::vector<std::string>(joined.rbegin(), joined.rend()));
   } catch (const CLI::CallForHelp&) {
-    return {.help = app.help()};
+    return {.help = single_spaced(app.help())};
   } catch (const CLI::CallForVersion& request) {
     return {.help = fmt::format("{}\n", request.what())};
   } catch (const CLI::ParseError& error) {

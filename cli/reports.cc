@@ -13,7 +13,7 @@ namespace octavo::cli {
 namespace {
 
 /// Metadata can be a whole vocabulary; --json has it in full.
-constexpr size_t kLongestValue = 160;
+constexpr size_t kLongestValue = 300;
 
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -79,10 +79,10 @@ std::string profile_tables(const std::vector<LayerTime>& layers) {
     by_kernel[layer.kernel] += layer.mean_ms;
   }
   const auto share = [&](double ms) { return percent(total_ms > 0 ? ms / total_ms : 0); };
+  const auto time = [&](double ms) { return fmt::format("{:.{}f} ms", ms, total_ms < 1 ? 4 : 3); };
   Table each(">><<<");
   for (const LayerTime& layer : layers) {
-    each.add({fmt::format("{:.3f} ms", layer.mean_ms), share(layer.mean_ms), layer.op, layer.kernel,
-              layer.name});
+    each.add({time(layer.mean_ms), share(layer.mean_ms), layer.op, layer.kernel, layer.name});
   }
   std::vector<std::pair<double, std::string>> slowest;
   slowest.reserve(by_kernel.size());
@@ -90,7 +90,7 @@ std::string profile_tables(const std::vector<LayerTime>& layers) {
   std::ranges::sort(slowest, std::greater());
   Table totals(">><");
   for (const auto& [ms, kernel] : slowest) {
-    totals.add({fmt::format("{:.3f} ms", ms), share(ms), kernel});
+    totals.add({time(ms), share(ms), kernel});
   }
   return each.under("Layers, in running order") + totals.under("Kernels");
 }
@@ -138,7 +138,7 @@ std::string to_text(const Benchmark& benchmark) {
   table.add({"latency", milliseconds(benchmark.median_ms),
              fmt::format("median; min {}, 90% {}, 99% {}", milliseconds(benchmark.min_ms),
                          milliseconds(benchmark.p90_ms), milliseconds(benchmark.p99_ms))});
-  table.add({"throughput", fmt::format("{:.1f} /s", benchmark.items_per_second), "samples"});
+  table.add({"throughput", fmt::format("{:.1f}", benchmark.items_per_second), "samples a second"});
   table.add({"load", milliseconds(benchmark.load_ms),
              fmt::format("then {} for the first call", milliseconds(benchmark.first_ms))});
   table.add(

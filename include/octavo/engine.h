@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <string>
@@ -43,6 +45,9 @@ class Engine {
   /// Takes tensors in the order of `inputs()`, and gives new ones in the order of `outputs()`.
   /// Throws InputError if one is missing, or its type or shape does not fit.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
+  std::vector<Tensor> run(std::initializer_list<Tensor> inputs) const {
+    return run(std::vector<Tensor>(inputs));
+  }
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs) const;
 
   class State;

@@ -35,7 +35,7 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
 }
 
 /// The object's own memory, if it can be used as it is.
-std::optional<Tensor> borrow(nb::handle object) {
+std::optional<Tensor> in_place(nb::handle object) {
   const auto array = std::make_shared<Array>();
   if (!nb::try_cast(object, *array, /*convert=*/false) || !array->is_valid()) return std::nullopt;
   for (int index = 0; index < kTypeCount; ++index) {
@@ -46,6 +46,12 @@ std::optional<Tensor> borrow(nb::handle object) {
     return Tensor::borrow(dtype, Shape(sizes, sizes + array->ndim()), array->data(), array);
   }
   return std::nullopt;
+}
+
+/// `key` says which of the user's arrays this is: a name, or a position.
+Tensor to_tensor(nb::handle object, nb::handle key) {
+  if (std::optional<Tensor> tensor = in_place(object)) return *tensor;
+  return in_place(nb::module_::import_("octavo._arrays").attr("dense_copy")(object, key)).value();
 }
 
 }  // namespace
@@ -60,18 +66,12 @@ nb::object to_array(const Tensor& tensor) {
                                          to_dlpack(held->dtype())));
 }
 
-Tensor to_tensor(nb::handle object) {
-  if (std::optional<Tensor> tensor = borrow(object)) return *tensor;
-  const nb::object dense = nb::module_::import_("octavo._arrays").attr("dense_copy")(object);
-  if (std::optional<Tensor> tensor = borrow(dense)) return *tensor;
-  fail("expected an array of real numbers, found {} of {}", nb::inst_name(object).c_str(),
-       nb::str(dense.attr("dtype")).c_str());
-}
-
 data::Arrays to_arrays(nb::handle object) {
   data::Arrays arrays;
   if (nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object)) {
-    for (const nb::handle item : object) arrays.tensors.push_back(to_tensor(item));
+    for (const nb::handle item : object) {
+      arrays.tensors.push_back(to_tensor(item, nb::int_(arrays.tensors.size())));
+    }
   } else if (nb::isinstance<nb::dict>(object) ||
              (PyObject_CheckBuffer(object.ptr()) == 0 && nb::hasattr(object, "keys"))) {
     for (const nb::handle key : object) {
@@ -79,14 +79,10 @@ data::Arrays to_arrays(nb::handle object) {
       if (!nb::try_cast(key, name)) {
         fail("expected inputs' names as keys, found {}", nb::repr(key).c_str());
       }
-      try {
-        arrays.tensors.push_back(to_tensor(nb::object(object[key])));
-      } catch (const Error&) {
-        rethrow_in(fmt::format("input '{}'", name));
-      }
+      arrays.tensors.push_back(to_tensor(nb::object(object[key]), key));
     }
   } else {
-    arrays.tensors.push_back(to_tensor(object));
+    arrays.tensors.push_back(to_tensor(object, nb::int_(0)));
   }
   return arrays;
 }

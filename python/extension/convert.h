@@ -15,11 +15,8 @@ namespace nb = nanobind;
 /// A NumPy array that shares the tensor's elements, and keeps them alive.
 nb::object to_array(const Tensor& tensor);
 
-/// Shares the object's memory if that is dense and aligned, and else copies it. The tensor may
-/// outlive the GIL.
-Tensor to_tensor(nb::handle object);
-
-/// An array, a list or tuple of them, or a mapping from names to them.
+/// An array, a list or tuple of them, or a mapping from names to them. Memory that is dense and
+/// aligned is shared, and any other is copied. The tensors may be used and dropped without the GIL.
 data::Arrays to_arrays(nb::handle object);
 
 }  // namespace octavo::python

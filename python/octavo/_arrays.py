@@ -8,13 +8,19 @@ from numpy.typing import NDArray
 from octavo._errors import InputError
 
 
-def dense_copy(value: object) -> NDArray[Any]:
-    """The same values, row-major, aligned and in this machine's byte order."""
+def dense_copy(value: object, key: str | int) -> NDArray[Any]:
+    """The same values, row-major, aligned and in this machine's byte order.
+
+    `key` is the name or the position under which the user gave them.
+    """
+    problem = f"input {key!r}: expected an array of real numbers, found {type(value).__name__}"
     if getattr(value, "requires_grad", False):
         value = value.detach()  # type: ignore[attr-defined]
     try:
         exports_only = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.from_dlpack(value) if exports_only else np.asarray(value)  # type: ignore[arg-type]
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"cannot read a {type(value).__name__} as an array: {error}") from error
+        raise InputError(f"{problem}: {error}") from error
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        raise InputError(f"{problem} of type {array.dtype}")
     return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")

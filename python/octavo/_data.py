@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from octavo import _core
 from octavo._errors import InputError
@@ -79,7 +79,7 @@ def _calls(data: object) -> Iterator[object]:
             "expected data as a path, an array, a dict of arrays, an iterable or a function that "
             f"returns one; found {type(data).__name__}"
         )
-    for index, call in enumerate(data):  # type: ignore[arg-type]
+    for index, call in enumerate(cast("Iterable[object]", data)):
         if call is None:
             raise InputError(f"sample {index} is None; expected an array, a list or a dict")
         yield call

@@ -22,9 +22,9 @@ Evaluation evaluate(const Graph& model, const Graph* reference, const data::Samp
   } else if (!subject.taps.class_scores) {
     fail(
         "there is nothing to measure: no output of the model is a row of class scores. Give a "
-        "model to compare against");
+        "model to compare with (--against)");
   } else if (samples.at(0).labels.empty()) {
-    fail("there is nothing to measure without labels or a model to compare against: {}",
+    fail("there is nothing to measure without labels or a model to compare with (--against): {}",
          samples.description().why_unlabelled);
   }
   return Comparison(other ? &*other : nullptr, samples, Labels::Score)
