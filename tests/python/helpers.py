@@ -15,7 +15,7 @@ COMMAND = [sys.executable, "-m", "octavo"]
 
 
 def node(op, inputs, outputs, **attributes):
-    """An ONNX node. Inputs and outputs are names between spaces; the first output names the node."""
+    """Inputs and outputs are names between spaces. The node goes by its first output's name."""
     attributes.setdefault("name", outputs.split()[0])
     return helper.make_node(op, inputs.split(), outputs.split(), **attributes)
 
