@@ -33,6 +33,7 @@ struct Case {
 
   std::string operator()() const {
     std::vector<const Fact*> pointers;
+    pointers.reserve(inputs.size());
     for (const Fact& input : inputs) pointers.push_back(&input);
     return to_string(infer(op, pointers).at(0));
   }
@@ -155,26 +156,26 @@ TEST(Infer, SaysWhenAValidOpIsUnsupported) {
 /// Builds the shape arithmetic that exporters write.
 class OpenSizes : public ::testing::Test {
  protected:
-  ValueId input(const Shape& shape) { return graph.add_input("x", DType::Float32, shape); }
-  ValueId list(const Shape& values) { return graph.add_constant(Tensor::vector(values)); }
-  ValueId shape_of(ValueId x) { return graph.add(op::ShapeOf{}, {x}); }
+  ValueId input(const Shape& shape) { return graph_.add_input("x", DType::Float32, shape); }
+  ValueId list(const Shape& values) { return graph_.add_constant(Tensor::vector(values)); }
+  ValueId shape_of(ValueId x) { return graph_.add(op::ShapeOf{}, {x}); }
   ValueId size(ValueId x, int64_t axis) {
-    return graph.add(op::Gather{}, {shape_of(x), list({axis})});
+    return graph_.add(op::Gather{}, {shape_of(x), list({axis})});
   }
-  ValueId join(const std::vector<ValueId>& parts) { return graph.add(op::Concat{}, parts); }
+  ValueId join(const std::vector<ValueId>& parts) { return graph_.add(op::Concat{}, parts); }
   ValueId binary(BinaryKind kind, ValueId a, ValueId b) {
-    return graph.add(op::Binary{kind}, {a, b});
+    return graph_.add(op::Binary{kind}, {a, b});
   }
   ValueId reshape(ValueId x, const std::vector<ValueId>& sizes) {
-    return graph.add(op::Reshape{}, {x, join(sizes)});
+    return graph_.add(op::Reshape{}, {x, join(sizes)});
   }
   ValueId conv(ValueId x, const Window& taps) {
-    return graph.add(op::Conv{taps}, {x, input({4, 4, taps.size[0]})});
+    return graph_.add(op::Conv{taps}, {x, input({4, 4, taps.size[0]})});
   }
-  bool same_dims(ValueId a, ValueId b) { return same(graph.fact(a).dims, graph.fact(b).dims); }
-  std::string text(ValueId x) { return to_string(graph.fact(x).dims); }
+  bool same_dims(ValueId a, ValueId b) { return same(graph_.fact(a).dims, graph_.fact(b).dims); }
+  std::string text(ValueId x) { return to_string(graph_.fact(x).dims); }
 
-  Graph graph;
+  Graph graph_;
 };
 
 TEST_F(OpenSizes, BothPathsOfAResidualBlockAgree) {
@@ -188,14 +189,14 @@ TEST_F(OpenSizes, BothPathsOfAResidualBlockAgree) {
 
 TEST_F(OpenSizes, OpsThatChangeNothingKeepTheSizes) {
   const ValueId x = input({kOpen});
-  const ValueId one = graph.add_constant(Tensor::vector<float>({1}));
-  EXPECT_TRUE(same_dims(graph.add(op::Resize{}, {x, one}), x));
+  const ValueId one = graph_.add_constant(Tensor::vector<float>({1}));
+  EXPECT_TRUE(same_dims(graph_.add(op::Resize{}, {x, one}), x));
   for (const ValueId end : {list({INT32_MAX}), list({INT64_MAX}), size(x, 0)}) {
-    EXPECT_TRUE(same_dims(graph.add(op::Slice{{0}}, {x, list({0}), end, list({1})}), x));
+    EXPECT_TRUE(same_dims(graph_.add(op::Slice{{0}}, {x, list({0}), end, list({1})}), x));
   }
-  const ValueId limit = graph.add(op::Squeeze{{0}}, {shape_of(x)});
-  const auto constant = [&](int64_t value) { return graph.add_constant(Tensor::scalar(value)); };
-  EXPECT_TRUE(same_dims(graph.add(op::Range{}, {constant(0), limit, constant(1)}), x));
+  const ValueId limit = graph_.add(op::Squeeze{{0}}, {shape_of(x)});
+  const auto constant = [&](int64_t value) { return graph_.add_constant(Tensor::scalar(value)); };
+  EXPECT_TRUE(same_dims(graph_.add(op::Range{}, {constant(0), limit, constant(1)}), x));
 }
 
 TEST_F(OpenSizes, AttentionHeadsSplitAndMerge) {
@@ -219,23 +220,23 @@ TEST_F(OpenSizes, ExpandSeesThroughItsTestForMinusOne) {
   const ValueId x = input({kOpen, 1, 8});
   const ValueId wanted = join({size(x, 0), list({-1, -1})});
   const ValueId kept = binary(BinaryKind::Equal, wanted, list({-1}));
-  const ValueId sizes = graph.add(op::Select{}, {kept, list({1, 1, 1}), wanted});
-  EXPECT_TRUE(same_dims(graph.add(op::Expand{}, {input({1, 1, 8}), sizes}), x));
+  const ValueId sizes = graph_.add(op::Select{}, {kept, list({1, 1, 1}), wanted});
+  EXPECT_TRUE(same_dims(graph_.add(op::Expand{}, {input({1, 1, 8}), sizes}), x));
 }
 
 TEST_F(OpenSizes, ChannelsSurviveInt32AndUnknownNeighbours) {
   const ValueId x = input({kOpen, 16, kOpen, kOpen});
-  const ValueId narrow = graph.add(op::Cast{DType::Int32}, {shape_of(x)});
-  const ValueId front = graph.add(op::Slice{{0}}, {narrow, list({0}), list({2}), list({1})});
+  const ValueId narrow = graph_.add(op::Cast{DType::Int32}, {shape_of(x)});
+  const ValueId front = graph_.add(op::Slice{{0}}, {narrow, list({0}), list({2}), list({1})});
   const ValueId sizes = join(
-      {graph.add(op::Cast{DType::Int64}, {front}), graph.add_input("size", DType::Int64, {2})});
-  EXPECT_EQ(text(graph.add(op::Resize{}, {x, sizes})), "[?,16,?,?]");
+      {graph_.add(op::Cast{DType::Int64}, {front}), graph_.add_input("size", DType::Int64, {2})});
+  EXPECT_EQ(text(graph_.add(op::Resize{}, {x, sizes})), "[?,16,?,?]");
 }
 
 TEST_F(OpenSizes, ASizeThatMayBeMinusOneIsNotTakenAtItsWord) {
   const ValueId x = input({kOpen});
   const ValueId y = reshape(x, {binary(BinaryKind::Sub, size(x, 0), list({2}))});
-  EXPECT_FALSE(differ(graph.fact(y).dims[0], graph.fact(x).dims[0]));
+  EXPECT_FALSE(differ(graph_.fact(y).dims[0], graph_.fact(x).dims[0]));
 }
 
 TEST(Helpers, ResolveSamePadding) {

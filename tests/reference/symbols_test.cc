@@ -109,6 +109,7 @@ class Experiment {
 
   ValueId add(const Op& op, const std::vector<ValueId>& inputs) {
     std::vector<Tensor> operands;
+    operands.reserve(inputs.size());
     for (const ValueId input : inputs) operands.push_back(tensors_.at(input));
     const Tensor result = reference::evaluate(op, operands)[0];
     ValueId value = 0;

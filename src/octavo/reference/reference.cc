@@ -11,8 +11,11 @@ namespace {
 
 std::vector<Fact> infer_from_tensors(const Op& op, std::span<const Tensor> inputs) {
   std::vector<Fact> facts(inputs.size());
-  std::vector<const Fact*> pointers;
-  for (size_t i = 0; i < inputs.size(); ++i) pointers.push_back(&(facts[i] = Fact::of(inputs[i])));
+  std::vector<const Fact*> pointers(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    facts[i] = Fact::of(inputs[i]);
+    pointers[i] = &facts[i];
+  }
   return infer(op, pointers);
 }
 

@@ -34,7 +34,10 @@ void walk(Shape shape, std::array<Shape, N> strides, const Visit& visit) {
       visit(offsets);
       for (size_t k = 0; k < N; ++k) offsets[k] += steps[k];
     }
-    for (size_t axis = index.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = index.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 
