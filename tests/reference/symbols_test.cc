@@ -74,7 +74,9 @@ class Experiment {
     sizes[axis()] = list({-1});
     // Inference takes an open size at its word, and so leaves out the 0 that copies another.
     for (const ValueId value : sizes) {
-      if (tensors_.at(value).values<int64_t>()[0] == 0 && !graph_.constant(value)) fail("open 0");
+      if (tensors_.at(value).values<int64_t>()[0] == 0 && graph_.constant(value) == nullptr) {
+        fail("open 0");
+      }
     }
     return add(op::Reshape{}, {x, join(sizes)});
   }
