@@ -47,8 +47,11 @@ class StageBuilder {
     inputs.reserve(node.inputs.size());
     for (const ValueId input : node.inputs) inputs.push_back(&facts_[input]);
     std::vector<Fact> outputs = infer(node.op, inputs);
-    for (const Fact& output : outputs) {
+    for (Fact& output : outputs) {
       if (!all_constant(output.dims)) return evaluate_now(node);
+      // A kernel needs the operands that decide its shapes as constants, not just inferred.
+      if (output.elements && evaluate_now(node)) return true;
+      output.elements.reset();
     }
     for (size_t i = 0; i < outputs.size(); ++i) facts_[node.outputs[i]] = std::move(outputs[i]);
     if (entry.role == Role::Step) add_step(index);

@@ -38,7 +38,7 @@ std::optional<Step> step_for(const Lowering& lowering, const Node& node, const T
 }  // namespace
 
 std::optional<Step> lower_movement(const Lowering& lowering, const Node& root) {
-  if (is_view(lowering.graph(), root)) return Step{"view", {root.inputs[0]}};
+  if (is_view(lowering.graph(), root)) return Step{"view", root.inputs};
   if (layout_of(root.op) == Layout::ChannelsFirst) return std::nullopt;
   return std::visit([&](const auto& op) { return step_for(lowering, root, op); }, root.op);
 }
