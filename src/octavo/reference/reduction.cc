@@ -135,10 +135,14 @@ Tensor compute(const op::CumSum& op, const Task& task) {
 Tensor compute(const op::Softmax& op, const Task& task) {
   return change_lines<double>(task.inputs[0], op.axis, [&](std::span<double> line) {
     const double largest = std::ranges::max(line);
-    double sum = 0;
-    for (const double value : line) sum += std::exp(value - largest);
+    // The sum less the largest term's 1, beside which the others could vanish.
+    double others = 0;
+    double ties = -1;
+    for (const double value : line) (value == largest ? ties : others) += std::exp(value - largest);
+    others += ties;
     for (double& value : line) {
-      value = op.log ? value - largest - std::log(sum) : std::exp(value - largest) / sum;
+      value =
+          op.log ? value - largest - std::log1p(others) : std::exp(value - largest) / (1 + others);
     }
   });
 }

@@ -133,6 +133,12 @@ HWY_INLINE F32 fold_floats(const float* row, int64_t length) {
                                      OCTAVO_VECTOR_LAMBDA { return load_floats(row + i, lanes); });
 }
 
+/// For a log-softmax, the largest terms, which are exactly 1, are counted apart from the sum: the
+/// others could vanish beside them, and the logarithm is then all that they leave.
+HWY_INLINE F32 count_if_largest(F32 shifted) {
+  return hn::IfThenElseZero(hn::Eq(shifted, splat(0)), splat(1));
+}
+
 template <bool kLog>
 void softmax_rows(const Lines<const float>& from, const Lines<float>& to) {
   const int64_t length = from.length;
@@ -144,9 +150,14 @@ void softmax_rows(const Lines<const float>& from, const Lines<float>& to) {
       const F32 shifted = hn::Sub(load_floats(x + i, lanes), largest);
       const F32 e = exp_flushed(at_most(shifted, splat(0)));
       store_first(kLog ? shifted : e, kF32, y + i, lanes);
-      return e;
+      return kLog ? hn::Sub(e, count_if_largest(shifted)) : e;
     });
-    const F32 norm = kLog ? log(sum) : hn::Div(splat(1), sum);
+    const auto ones = [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
+      return count_if_largest(load_floats(y + i, lanes));
+    };
+    const F32 norm = kLog
+                         ? log1p(hn::Add(sum, hn::Sub(fold_row<Fold::Sum>(length, ones), splat(1))))
+                         : hn::Div(splat(1), sum);
     for_each_vector(length, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
       const F32 partial = load_floats(y + i, lanes);
       store_first(kLog ? hn::Sub(partial, norm) : hn::Mul(partial, norm), kF32, y + i, lanes);
@@ -167,9 +178,15 @@ void softmax_columns(const Lines<const float>& from, const Lines<float>& to, boo
       const F32 shifted = hn::Sub(load(i), largest);
       const F32 e = exp_flushed(shifted);
       store_first(logarithm ? shifted : e, kF32, y + (i * to.stride), lanes);
-      return e;
+      return logarithm ? hn::Sub(e, count_if_largest(shifted)) : e;
     });
-    const F32 norm = logarithm ? log(sum) : hn::Div(splat(1), sum);
+    const auto ones = [&](int64_t i) OCTAVO_VECTOR_LAMBDA {
+      return count_if_largest(load_floats(y + (i * to.stride), lanes));
+    };
+    const F32 norm =
+        logarithm
+            ? log1p(hn::Add(sum, hn::Sub(fold_column<Fold::Sum>(from.length, ones), splat(1))))
+            : hn::Div(splat(1), sum);
     for (int64_t i = 0; i < from.length; ++i, y += to.stride) {
       const F32 partial = load_floats(y, lanes);
       store_first(logarithm ? hn::Sub(partial, norm) : hn::Mul(partial, norm), kF32, y, lanes);

@@ -147,6 +147,13 @@ HWY_INLINE F32 log(F32 x) {
   return hn::IfThenElse(hn::Lt(x, splat(0)), splat(std::numeric_limits<float>::quiet_NaN()), y);
 }
 
+/// log(1 + x), for a finite x that is not negative.
+HWY_INLINE F32 log1p(F32 x) {
+  const F32 sum = hn::Add(x, splat(1));
+  const F32 lost_in_sum = hn::Sub(x, hn::Sub(sum, splat(1)));
+  return hn::Add(log(sum), hn::Div(lost_in_sum, sum));
+}
+
 HWY_INLINE F32 sigmoid(F32 x) {
   const F32 e = exp_flushed(hn::Neg(hn::Abs(x)));
   return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(e, splat(1)));

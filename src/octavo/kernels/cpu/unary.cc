@@ -60,10 +60,7 @@ HWY_INLINE F32 gelu_tanh(F32 x) {
 }
 
 HWY_INLINE F32 softplus(F32 x) {
-  const F32 e = exp_flushed(hn::Neg(hn::Abs(x)));
-  const F32 sum = hn::Add(e, splat(1));
-  const F32 lost_in_sum = hn::Sub(e, hn::Sub(sum, splat(1)));
-  return hn::Add(at_least(x, splat(0)), hn::Add(log(sum), hn::Div(lost_in_sum, sum)));
+  return hn::Add(at_least(x, splat(0)), log1p(exp_flushed(hn::Neg(hn::Abs(x)))));
 }
 
 HWY_INLINE F32 mish(F32 x) {
