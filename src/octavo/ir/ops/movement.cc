@@ -155,6 +155,9 @@ void check_pads(op::Pad::Mode mode, int axis, const Dim& size, const Dim& before
   if (!all_constant({size, before, after})) return;
   const auto [low, high] = std::minmax({before.constant(), after.constant()});
   const int64_t kept = size.constant() + std::min<int64_t>(low, 0) + std::min<int64_t>(high, 0);
+  if (kept < 0 && high > 0 && mode == op::Pad::Mode::Constant) {
+    unsupported("a pad of {} crops more than axis {}, of size {}", low, axis, size.constant());
+  }
   if (kept < 0 || (kept == 0 && high > 0 && mode != op::Pad::Mode::Constant)) {
     fail("axis {}, of size {}, is too short for pads of {} and {}", axis, size.constant(),
          before.constant(), after.constant());
