@@ -1,4 +1,5 @@
 // Where an opset lacks an activation, it is spelled as PyTorch does, which other runtimes fuse.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -17,7 +18,7 @@ Slot clip(const op::Unary& op, NodeWriter& out) {
   if (on_floats && op == op::Unary::relu()) return out.add("Relu", {x});
   out.need(12, !on_floats);
   if (out.opset() >= 11) return out.add("Clip", {x, out.scalar(op.alpha), out.scalar(op.beta)});
-  return out.add("Clip", {x}, {{"min", op.alpha}, {"max", op.beta}});
+  return out.add("Clip", {x}, {{"min", std::min(op.alpha, op.beta)}, {"max", op.beta}});
 }
 
 Slot hard_sigmoid(NodeWriter& out, Slot x, float alpha, float beta) {

@@ -59,6 +59,11 @@ Slot write_op(const op::Reshape& op, NodeWriter& out) {
   if (!op.allow_zero || always(out.fact(1), [](int64_t size) { return size != 0; })) {
     return out.add("Reshape", out.inputs());
   }
+  // ONNX Runtime can optimize an empty result's source into one that no longer fits.
+  if (const Fact& result = out.result();
+      all_constant(result.dims) && element_count(result.shape()) == 0) {
+    return out.add("Identity", {out.constant(Tensor(result.dtype, result.shape()))});
+  }
   out.need(14);
   return out.add("Reshape", out.inputs(), {flag("allowzero", true)});
 }

@@ -44,7 +44,13 @@ Slot write_op(const op::Reduce& op, NodeWriter& out) {
     return op.keep_dims ? pooled : with_axes(out, "Squeeze", pooled, op.axes, 13);
   }
   const DType wide = size_of(x.dtype) < 4 ? DType::Int32 : x.dtype;
-  return convert(out, reduce(out, op, convert(out, out.input(0), x.dtype, wide)), wide, x.dtype);
+  const Slot y = reduce(out, op, convert(out, out.input(0), x.dtype, wide));
+  // The largest of no elements is the lowest int32, which a cast would make true.
+  if (x.dtype == DType::Bool) {
+    out.need(9);
+    return out.add("Less", {out.constant(Tensor::scalar(int32_t{0})), y});
+  }
+  return convert(out, y, wide, x.dtype);
 }
 
 Slot write_op(const op::ArgReduce& op, NodeWriter& out) {

@@ -82,6 +82,21 @@ Terms softsign(NodeReader& node) {
   return {x / (x.unary(U::Abs) + 1)};
 }
 
+/// Without the cancellation of exp(x) - 1.
+Terms expm1(NodeReader& node) {
+  const Term x = node.input(0);
+  return {(x / 2).unary(U::Tanh) * (x.unary(U::Exp) + 1)};
+}
+
+/// The quotient corrects for what was lost in rounding 1 + x.
+Terms log1p(NodeReader& node) {
+  const Term x = node.input(0);
+  const Term sum = x + 1;
+  const Term logarithm = sum.unary(U::Log);
+  const Term corrected = equal(sum, x.like(1)).select(x, logarithm * (x / (sum - 1)));
+  return {less(x, x.like(1)).select(corrected, logarithm)};
+}
+
 Terms swish(NodeReader& node) {
   const Term x = node.input(0);
   const float alpha = node.real("alpha", 1);
@@ -228,6 +243,7 @@ OpTable elementwise_ops() {
       {"Equal", binary<B::Equal>},
       {"Erf", unary<U::Erf>},
       {"Exp", unary<U::Exp>},
+      {"Expm1", expm1},
       {"Floor", unary<U::Floor>},
       {"GeGLU", gated<gelu>},
       {"Gelu", gelu},
@@ -243,6 +259,7 @@ OpTable elementwise_ops() {
       {"Less", binary<B::Less>},
       {"LessOrEqual", binary<B::LessEqual>},
       {"Log", unary<U::Log>},
+      {"Log1p", log1p},
       {"Max", variadic<B::Max>},
       {"Mean", mean},
       {"Min", variadic<B::Min>},

@@ -29,8 +29,7 @@ struct Reduction {
 template <Kind Which>
 Terms reduce(NodeReader& node) {
   const Reduction r(node);
-  const Term numbers = r.x.dtype() == DType::Bool ? r.x.cast(DType::UInt8) : r.x;
-  return {numbers.reduce(Which, r.axes, r.keep_dims).cast(r.x.dtype())};
+  return {r.x.reduce(Which, r.axes, r.keep_dims)};
 }
 
 Terms reduce_l1(NodeReader& node) {

@@ -93,6 +93,10 @@ Terms max_pool(NodeReader& node) {
 Terms average_pool(NodeReader& node) {
   op::Pool pool = read_pool(node, op::Pool::Kind::Average);
   pool.count_padding = node.flag("count_include_pad");
+  // ONNX's tests count an overhang in the divisor here, but not elsewhere, and runtimes never do.
+  if (pool.count_padding && pool.ceil_mode && std::ranges::max(pool.window.dilations) > 1) {
+    unsupported("count_include_pad with both ceil_mode and dilations is ambiguous");
+  }
   return {node.input(0).apply(pool)};
 }
 
