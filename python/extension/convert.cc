@@ -51,7 +51,11 @@ std::optional<Tensor> in_place(nb::handle object) {
 /// `key` says which of the user's arrays this is: a name, or a position.
 Tensor to_tensor(nb::handle object, nb::handle key) {
   if (std::optional<Tensor> tensor = in_place(object)) return *tensor;
-  return in_place(nb::module_::import_("octavo._arrays").attr("dense_copy")(object, key)).value();
+  const nb::object dense = nb::module_::import_("octavo._arrays").attr("dense_copy")(object, key);
+  if (std::optional<Tensor> tensor = in_place(dense)) return *tensor;
+  // What is left is bfloat16, which NumPy can only export as its bits.
+  const auto bits = std::make_shared<Tensor>(in_place(dense.attr("view")("uint16")).value());
+  return Tensor::borrow(DType::BFloat16, bits->shape(), bits->data(), bits);
 }
 
 }  // namespace

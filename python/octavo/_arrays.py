@@ -21,6 +21,8 @@ def dense_copy(value: object, key: str | int) -> NDArray[Any]:
         array = np.from_dlpack(value) if exports_only else np.asarray(value)  # type: ignore[arg-type]
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{problem}: {error}") from error
-    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+    if array.dtype.name == "bfloat16":  # From ml_dtypes.
+        return np.array(array, order="C")
+    if array.dtype.char not in "?bBhHiIlLqQefd":
         raise InputError(f"{problem} of type {array.dtype}")
     return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
