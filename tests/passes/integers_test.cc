@@ -26,74 +26,96 @@ Term shuffled(Term x) {
 const std::string kShuffled =
     "MaxPool DepthToSpace Resize Pad Slice Transpose Gather Reshape ReduceMax";
 
-// clang-format off
 TEST(MoveDataAsIntegers, SinksDequantize) {
   check({
       {"movers", kShuffled + " Dequantize", [](Net& n) { return shuffled(bytes(n)); }},
       {"equal parts", "Concat Dequantize", [](Net& n) { return concat(1, {bytes(n), bytes(n)}); }},
       {"shape", "ShapeOf", [](Net& n) { return bytes(n).then(op::ShapeOf{}); }},
       {"round trip", "MaxPool", [](Net& n) { return bytes(n).max_pool().quantize(kCentred); }},
-      {"requantizing comes after a pool", "MaxPool Dequantize Quantize", [](Net& n) {
-         return bytes(n).max_pool().quantize(kPositive).shown(); }},
-      {"weights", "Dequantize", [](Net& n) {
-         return n.quantized_weights({3, 4, 2}, 0).reshape({3, 8}).transpose({1, 0}); }},
-      {"embedding", "Mod Gather Dequantize", [](Net& n) {
+      {"requantizing comes after a pool", "MaxPool Dequantize Quantize",
+       [](Net& n) { return bytes(n).max_pool().quantize(kPositive).shown(); }},
+      {"weights", "Dequantize",
+       [](Net& n) { return n.quantized_weights({3, 4, 2}, 0).reshape({3, 8}).transpose({1, 0}); }},
+      {"embedding", "Mod Gather Dequantize",
+       [](Net& n) {
          const Term ids = n.input({2, 3}, DType::Int32).then(BinaryKind::Mod, 5);
-         return n.quantized_weights({5, 4}, 1).then(op::Gather{}, {ids}); }},
-      {"split channels", kUnchanged, [](Net& n) { return n.quantized_weights({4, 3}, 0).reshape({2, 6}); }},
-      {"unequal parts", kUnchanged, [](Net& n) { return concat(1, {bytes(n), bytes(n, kPositive)}); }},
+         return n.quantized_weights({5, 4}, 1).then(op::Gather{}, {ids});
+       }},
+      {"split channels", kUnchanged,
+       [](Net& n) { return n.quantized_weights({4, 3}, 0).reshape({2, 6}); }},
+      {"unequal parts", kUnchanged,
+       [](Net& n) { return concat(1, {bytes(n), bytes(n, kPositive)}); }},
       {"inexact padding", kUnchanged, [](Net& n) { return bytes(n).pad(Shape(8, 1), 0.04); }},
       {"negative scale", kUnchanged, [](Net& n) { return bytes(n, {-0.1F, 7}).max_pool(); }},
-      {"interpolation", kUnchanged, [](Net& n) { return doubled(bytes(n), op::Interpolation::Linear); }},
+      {"interpolation", kUnchanged,
+       [](Net& n) { return doubled(bytes(n), op::Interpolation::Linear); }},
       {"other parameters", kUnchanged, [](Net& n) { return bytes(n).quantize(kPositive); }},
   });
 }
 
 TEST(MoveDataAsIntegers, HoistsQuantize) {
   check({
-      {"movers", "Quantize " + kShuffled, [](Net& n) { return shuffled(floats(n)).quantize(kCentred); }},
-      {"parts", "Dequantize Quantize Concat", [](Net& n) {
-         return concat(1, {bytes(n), bytes(n, kPositive)}).quantize(kCentred); }},
-      {"any padding", "Quantize Pad", [](Net& n) {
-         return floats(n).pad(Shape(8, 1), 0.04).quantize(kCentred); }},
-      {"implied ReLU", "Quantize MaxPool", [](Net& n) {
-         return floats(n).relu().max_pool().quantize(kPositive); }},
-      {"duplicates", "Quantize Dequantize Add", [](Net& n) {
+      {"movers", "Quantize " + kShuffled,
+       [](Net& n) { return shuffled(floats(n)).quantize(kCentred); }},
+      {"parts", "Dequantize Quantize Concat",
+       [](Net& n) { return concat(1, {bytes(n), bytes(n, kPositive)}).quantize(kCentred); }},
+      {"any padding", "Quantize Pad",
+       [](Net& n) { return floats(n).pad(Shape(8, 1), 0.04).quantize(kCentred); }},
+      {"implied ReLU", "Quantize MaxPool",
+       [](Net& n) { return floats(n).relu().max_pool().quantize(kPositive); }},
+      {"duplicates", "Quantize Dequantize Add",
+       [](Net& n) {
          const Term x = floats(n);
-         return x.rounded(kCentred) + x.rounded(kCentred); }},
-      {"halves that agree", "Quantize Slice Slice", [](Net& n) {
+         return x.rounded(kCentred) + x.rounded(kCentred);
+       }},
+      {"halves that agree", "Quantize Slice Slice",
+       [](Net& n) {
          const Term x = floats(n);
          x.slice(1, 0, 2).quantize(kCentred).shown();
-         return x.slice(1, 2, 4).quantize(kCentred); }},
-      {"shape of a hoisted value", "Quantize Transpose ShapeOf", [](Net& n) {
+         return x.slice(1, 2, 4).quantize(kCentred);
+       }},
+      {"shape of a hoisted value", "Quantize Transpose ShapeOf",
+       [](Net& n) {
          const Term x = floats(n).transpose({0, 2, 3, 1});
          x.then(op::ShapeOf{}).shown();
-         return x.quantize(kCentred); }},
-      {"halves that differ", kUnchanged, [](Net& n) {
+         return x.quantize(kCentred);
+       }},
+      {"halves that differ", kUnchanged,
+       [](Net& n) {
          const Term x = floats(n);
          x.slice(1, 0, 2).quantize(kCentred).shown();
-         return x.slice(1, 2, 4).quantize(kPositive); }},
+         return x.slice(1, 2, 4).quantize(kPositive);
+       }},
       {"needed ReLU", kUnchanged, [](Net& n) { return floats(n).relu().quantize(kCentred); }},
-      {"needed top", kUnchanged, [](Net& n) {
-         return floats(n).then(UnaryKind::Clip, 0, 3).quantize(kPositive); }},
-      {"floats are an output", kUnchanged, [](Net& n) {
-         return floats(n).max_pool().shown().quantize(kCentred); }},
-      {"negative scale", kUnchanged, [](Net& n) { return floats(n).max_pool().quantize({-0.1F, 99}); }},
+      {"needed top", kUnchanged,
+       [](Net& n) { return floats(n).then(UnaryKind::Clip, 0, 3).quantize(kPositive); }},
+      {"floats are an output", kUnchanged,
+       [](Net& n) { return floats(n).max_pool().shown().quantize(kCentred); }},
+      {"negative scale", kUnchanged,
+       [](Net& n) { return floats(n).max_pool().quantize({-0.1F, 99}); }},
   });
 }
 
 TEST(MakeActivationsUnsigned, KeepsResultsAndTheTypesAtTheBorders) {
-  check_cases(make_activations_unsigned, 0, {
-      {"inside", kUnchanged, [](Net& n) {
-         return shuffled(floats(n).quantize(kSigned, DType::Int8)).dequantize(kSigned); }},
-      {"input", "Cast Xor Dequantize", [](Net& n) {
-         return n.input({50}, DType::Int8).dequantize(kSigned); }},
-      {"output", "Quantize Xor Cast", [](Net& n) { return floats(n).quantize(kSigned, DType::Int8); }},
-      {"arithmetic on integers", "Quantize Xor Cast Abs Cast Xor Dequantize", [](Net& n) {
-         return floats(n).quantize(kSigned, DType::Int8).then(UnaryKind::Abs).dequantize(kSigned); }},
-  });
+  check_cases(make_activations_unsigned, 0,
+              {
+                  {"inside", kUnchanged,
+                   [](Net& n) {
+                     return shuffled(floats(n).quantize(kSigned, DType::Int8)).dequantize(kSigned);
+                   }},
+                  {"input", "Cast Xor Dequantize",
+                   [](Net& n) { return n.input({50}, DType::Int8).dequantize(kSigned); }},
+                  {"output", "Quantize Xor Cast",
+                   [](Net& n) { return floats(n).quantize(kSigned, DType::Int8); }},
+                  {"arithmetic on integers", "Quantize Xor Cast Abs Cast Xor Dequantize",
+                   [](Net& n) {
+                     return floats(n)
+                         .quantize(kSigned, DType::Int8)
+                         .then(UnaryKind::Abs)
+                         .dequantize(kSigned);
+                   }},
+              });
 }
-// clang-format on
 
 TEST(MakeActivationsUnsigned, RaisesActivationsButNotWeights) {
   Net n;

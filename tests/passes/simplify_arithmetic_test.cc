@@ -18,35 +18,46 @@ Term batch_norm(Term x, const Shape& shape) {
   return scaled + x.net->weights(shape);
 }
 
-// clang-format off
 TEST(Simplify, FoldsScalesAndShiftsIntoLayers) {
   check({
       {"batch norm", "Conv", [](Net& n) { return batch_norm(image(n).conv(3), {3, 1, 1}); }},
-      {"channels last", "Conv", [](Net& n) {
-         return batch_norm(image(n).conv(3, 1, Layout::ChannelsLast), {3}); }},
-      {"every operator", "Conv", [](Net& n) {
+      {"channels last", "Conv",
+       [](Net& n) { return batch_norm(image(n).conv(3, 1, Layout::ChannelsLast), {3}); }},
+      {"every operator", "Conv",
+       [](Net& n) {
          const Term y = (image(n).conv(3) - n.weights({1, 3, 1, 1})) / n.weights({3, 1, 1});
-         return n.number(2) - (y * 3); }},
-      {"grouped transposed convolution", "ConvTranspose", [](Net& n) {
+         return n.number(2) - (y * 3);
+       }},
+      {"grouped transposed convolution", "ConvTranspose",
+       [](Net& n) {
          const op::ConvTranspose conv{Window::dense({2, 2}), 2};
-         return batch_norm(image(n).then(conv, {n.weights({4, 3, 2, 2})}), {6, 1, 1}); }},
+         return batch_norm(image(n).then(conv, {n.weights({4, 3, 2, 2})}), {6, 1, 1});
+       }},
       {"dense", "MatMul", [](Net& n) { return batch_norm(rows(n).dense(4), {4}); }},
-      {"batched and transposed matrix", "MatMul", [](Net& n) {
+      {"batched and transposed matrix", "MatMul",
+       [](Net& n) {
          const Term x = n.input({2, 3, 6});
-         return batch_norm(x.then(op::MatMul{true}, {n.weights({2, 4, 6})}), {4}); }},
-      {"group norm", "GroupNorm", [](Net& n) {
+         return batch_norm(x.then(op::MatMul{true}, {n.weights({2, 4, 6})}), {4});
+       }},
+      {"group norm", "GroupNorm",
+       [](Net& n) {
          const Term y = image(n).then(op::GroupNorm{2}, {n.weights({4}), n.weights({4})});
-         return batch_norm(y, {4, 1, 1}); }},
-      {"shared weights", "Conv Conv Add", [](Net& n) {
+         return batch_norm(y, {4, 1, 1});
+       }},
+      {"shared weights", "Conv Conv Add",
+       [](Net& n) {
          const Term x = image(n);
          const Term w = n.weights({3, 4, 1, 1});
          const op::Conv conv{Window::dense({1, 1})};
          const Term first = batch_norm(x.then(conv, {w}), {3, 1, 1});
-         return first + x.then(conv, {w}); }},
-      {"float bias for quantized weights", "Dequantize MatMul", [](Net& n) {
-         return rows(n).then(op::MatMul{}, {n.quantized_weights({6, 4}, 1)}) + n.weights({4}); }},
-      {"quantized bias", "Dequantize Conv", [](Net& n) {
-         return image(n).conv(3) + n.quantized_weights({1, 3, 1, 1}, 1); }},
+         return first + x.then(conv, {w});
+       }},
+      {"float bias for quantized weights", "Dequantize MatMul",
+       [](Net& n) {
+         return rows(n).then(op::MatMul{}, {n.quantized_weights({6, 4}, 1)}) + n.weights({4});
+       }},
+      {"quantized bias", "Dequantize Conv",
+       [](Net& n) { return image(n).conv(3) + n.quantized_weights({1, 3, 1, 1}, 1); }},
   });
 }
 
@@ -58,14 +69,18 @@ TEST(Simplify, LeavesLayersThatCannotAbsorb) {
       {"result is an output", kUnchanged, [](Net& n) { return image(n).conv(3).shown() * 2; }},
       {"dividend", kUnchanged, [](Net& n) { return n.number(2) / image(n).conv(3); }},
       {"infinite scale", kUnchanged, [](Net& n) { return image(n).conv(3) / 0; }},
-      {"quantized weights", kUnchanged, [](Net& n) {
-         return rows(n).then(op::MatMul{}, {n.quantized_weights({6, 4}, 1)}) * 2; }},
-      {"computed weights", kUnchanged, [](Net& n) {
+      {"quantized weights", kUnchanged,
+       [](Net& n) { return rows(n).then(op::MatMul{}, {n.quantized_weights({6, 4}, 1)}) * 2; }},
+      {"computed weights", kUnchanged,
+       [](Net& n) {
          const Term x = rows(n);
-         return x.then(op::MatMul{true}, {x}) * 2; }},
-      {"tied matrices", kUnchanged, [](Net& n) {
+         return x.then(op::MatMul{true}, {x}) * 2;
+       }},
+      {"tied matrices", kUnchanged,
+       [](Net& n) {
          const Term w = n.weights({6, 6});
-         return rows(n).then(op::MatMul{}, {w}).then(op::MatMul{}, {w}) * 2; }},
+         return rows(n).then(op::MatMul{}, {w}).then(op::MatMul{}, {w}) * 2;
+       }},
   });
 }
 
@@ -74,22 +89,23 @@ TEST(Simplify, MergesChainsOfArithmetic) {
       {"two norms", "Mul Add", [](Net& n) { return batch_norm(batch_norm(rows(n), {6}), {6}); }},
       {"scales", "Mul", [](Net& n) { return rows(n) * 2 / 3 * 5; }},
       {"neutral", "Relu", [](Net& n) { return ((rows(n) * 1) + 0).relu() / 1; }},
-      {"neutral but broadcast", kUnchanged, [](Net& n) {
-         return rows(n) + n.term(Tensor::zeros(DType::Float32, {2, 1, 1, 1})); }},
+      {"neutral but broadcast", kUnchanged,
+       [](Net& n) { return rows(n) + n.term(Tensor::zeros(DType::Float32, {2, 1, 1, 1})); }},
       {"zero minus", kUnchanged, [](Net& n) { return n.number(0) - rows(n); }},
       {"no shorter", kUnchanged, [](Net& n) { return (rows(n) - 3) / 7; }},
       {"integers", kUnchanged, [](Net& n) { return n.input({9}, DType::Int32) / 4 * 4; }},
-      {"outer product", kUnchanged, [](Net& n) {
-         return rows(n) * n.weights({3, 1}) * n.weights({6}); }},
+      {"outer product", kUnchanged,
+       [](Net& n) { return rows(n) * n.weights({3, 1}) * n.weights({6}); }},
       {"underflow", kUnchanged, [](Net& n) { return rows(n) * 1e-30 * 1e-30; }},
-      {"a bias after a mask", kUnchanged, [](Net& n) {
-         return ((n.number(1) - rows(n)) * -1e9) + n.weights({6}); }},
-      {"sizes", kUnchanged, [](Net& n) {
-         return (rows(n).size(0).then(op::Cast{}) / 41 * 41).then(Floor); }},
+      {"a bias after a mask", kUnchanged,
+       [](Net& n) { return ((n.number(1) - rows(n)) * -1e9) + n.weights({6}); }},
+      {"sizes", kUnchanged,
+       [](Net& n) { return (rows(n).size(0).then(op::Cast{}) / 41 * 41).then(Floor); }},
       {"clips", "Clip", [](Net& n) { return rows(n).then(Max, -1).then(Min, 2).relu(); }},
-      {"disjoint clips", "Clip", [](Net& n) { return rows(n).then(Clip, -3, -2).then(Clip, 1, 2); }},
-      {"bound with more axes", kUnchanged, [](Net& n) {
-         return n.input({4}).then(Max, n.weights({1, 1})); }},
+      {"disjoint clips", "Clip",
+       [](Net& n) { return rows(n).then(Clip, -3, -2).then(Clip, 1, 2); }},
+      {"bound with more axes", kUnchanged,
+       [](Net& n) { return n.input({4}).then(Max, n.weights({1, 1})); }},
       {"one slope", "LeakyRelu", [](Net& n) { return rows(n).then(Prelu, n.weights({1})); }},
       {"many slopes", kUnchanged, [](Net& n) { return rows(n).then(Prelu, n.weights({6})); }},
       {"square", "Mul", [](Net& n) { return rows(n).then(Pow, 2); }},
@@ -105,7 +121,8 @@ struct Formula {
 void check_formulas(const std::vector<Formula>& formulas) {
   for (const Formula& formula : formulas) {
     const std::string name = "formula " + std::to_string(&formula - formulas.data());
-    const std::string after_layer = formula.ops == kUnchanged ? kUnchanged : "MatMul " + formula.ops;
+    const std::string after_layer =
+        formula.ops == kUnchanged ? kUnchanged : "MatMul " + formula.ops;
     check({{name, formula.ops, [&](Net& n) { return formula.of(rows(n)); }},
            {name, after_layer, [&](Net& n) { return formula.of(rows(n).dense(6)); }}});
   }
@@ -139,8 +156,10 @@ TEST(Simplify, RecognizesActivations) {
       {kUnchanged, [](Term x) { return x * x.then(HardSigmoid, 0.2F, 0.5F); }},
       {kUnchanged, [](Term x) { return x * erf_step(x) * 0.501; }},
       {kUnchanged, [](Term x) { return x.then(Clip, 0, 6) / 5; }},
-      {kUnchanged, [](Term x) {
-         return x * erf_step(x) * x.net->term(Tensor::of<float>({1, 1, 1, 1}, {0.5F})); }},
+      {kUnchanged,
+       [](Term x) {
+         return x * erf_step(x) * x.net->term(Tensor::of<float>({1, 1, 1, 1}, {0.5F}));
+       }},
   });
 }
 
@@ -150,22 +169,26 @@ Term deviation(Term centred, int axis = 2) {
 
 TEST(Simplify, RecognizesLayerNorm) {
   check_formulas({
-      {"LayerNorm", [](Term x) {
+      {"LayerNorm",
+       [](Term x) {
          const Term centred = x - x.mean({2});
-         return batch_norm(centred / deviation(centred), {6}); }},
-      {"LayerNorm", [](Term x) {
-         return (x - x.mean({2})) * deviation(x - x.mean({2})).then(Reciprocal); }},
-      {"LayerNorm", [](Term x) {
+         return batch_norm(centred / deviation(centred), {6});
+       }},
+      {"LayerNorm",
+       [](Term x) { return (x - x.mean({2})) * deviation(x - x.mean({2})).then(Reciprocal); }},
+      {"LayerNorm",
+       [](Term x) {
          const Term mean = x.mean({2});
          const Term gain = deviation(x - mean).then(Reciprocal) * x.net->weights({6});
-         return (x * gain) + (x.net->weights({6}) - (mean * gain)); }},
+         return (x * gain) + (x.net->weights({6}) - (mean * gain));
+       }},
   });
   check({{"another axis", "ReduceMean Sub Mul ReduceMean Add Sqrt Div", [](Net& n) {
             const Term x = rows(n);
             const Term centred = x - x.mean({1});
-            return centred / deviation(centred, 1); }}});
+            return centred / deviation(centred, 1);
+          }}});
 }
-// clang-format on
 
 TEST(Simplify, KeepsTheSourcesNamesAndSharesUnchangedWeights) {
   Net n;

@@ -198,15 +198,29 @@ class TransposeCarrier {
     const Value& old = source_.value(value);
     const bool is_one_element = old.fact.shape() == Shape(old.fact.rank(), 1);
     if (is_plain(permutation) || (old.fact.rank() < rank && is_one_element)) return stored;
-    const auto [entry, is_new] = transposed_.try_emplace({stored, permutation});
-    if (is_new) {
-      const Node* transpose = source_.produced_by<op::Transpose>(value);
-      copier_.set_scope(transpose != nullptr ? transpose->name : old.name + "/transpose");
-      const ValueId full = copier_.unsqueeze(stored, identity_permutation(rank - old.fact.rank()));
-      entry->second = copier_.transpose(full, permutation);
-      copier_.graph().rename(entry->second, old.name);
+    if (const auto done = transposed_.find({stored, permutation}); done != transposed_.end()) {
+      return done->second;
     }
-    return entry->second;
+    const Node* transpose = source_.produced_by<op::Transpose>(value);
+    copier_.set_scope(transpose != nullptr ? transpose->name : old.name + "/transpose");
+    const ValueId result = add_transpose(stored, permutation);
+    copier_.graph().rename(result, old.name);
+    return transposed_[{stored, permutation}] = result;
+  }
+
+  /// Starts from an earlier transpose of `stored` if that differs only in axes of size 1.
+  ValueId add_transpose(ValueId stored, const Permutation& permutation) {
+    for (auto entry = transposed_.lower_bound({stored, {}});
+         entry != transposed_.end() && entry->first.first == stored; ++entry) {
+      const Permutation& done = entry->first.second;
+      if (done.size() != permutation.size()) continue;
+      const Permutation rest = permuted(inverse(done), permutation);
+      if (keeps_order(copier_.fact(entry->second).dims, rest)) {
+        return copier_.transpose(entry->second, rest);
+      }
+    }
+    const int added = static_cast<int>(permutation.size()) - copier_.fact(stored).rank();
+    return copier_.transpose(copier_.unsqueeze(stored, identity_permutation(added)), permutation);
   }
 
   const Graph& source_;
