@@ -1,6 +1,7 @@
 #include "octavo/passes/carry.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace octavo {
 namespace {
@@ -19,7 +20,7 @@ Order order_by(const std::vector<int>& keys) {
 
 /// `axes` ascend.
 Order without_axes(Order order, const std::vector<int>& axes) {
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) order.erase(order.begin() + *axis);
+  for (const int axis : std::views::reverse(axes)) order.erase(order.begin() + axis);
   return order_by(order);
 }
 

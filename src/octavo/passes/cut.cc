@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <set>
 
 #include "octavo/base/error.h"
@@ -46,9 +47,9 @@ std::vector<bool> find_needed(const Graph& graph, const std::vector<Port>& outpu
                               const std::vector<bool>& given) {
   std::vector<bool> needed(given.size());
   for (const Port& port : outputs) needed[port.value] = true;
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    if (std::ranges::any_of(node->outputs, [&](ValueId id) { return needed[id] && !given[id]; })) {
-      for (const ValueId input : node->inputs) needed[input] = true;
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (std::ranges::any_of(node.outputs, [&](ValueId id) { return needed[id] && !given[id]; })) {
+      for (const ValueId input : node.inputs) needed[input] = true;
     }
   }
   return needed;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <ranges>
 
 #include "octavo/passes/movers.h"
 #include "octavo/passes/passes.h"
@@ -88,14 +89,14 @@ class Hoister {
 
   void find_demands() {
     for (const Port& port : source_.outputs()) demands_[port.value].add(nullptr);
-    for (auto node = source_.nodes().rbegin(); node != source_.nodes().rend(); ++node) {
-      if (node->is<op::ShapeOf>()) continue;
-      const auto* quantize = node->as<op::Quantize>();
+    for (const Node& node : std::views::reverse(source_.nodes())) {
+      if (node.is<op::ShapeOf>()) continue;
+      const auto* quantize = node.as<op::Quantize>();
       const Node* wanted =
-          quantize != nullptr && quantize->per_tensor() ? &*node : hoisted_past(*node);
-      std::vector<const Node*> wants(node->inputs.size());
-      for (const int operand : data_operands(*node)) wants[operand] = wanted;
-      for (size_t i = 0; i < wants.size(); ++i) demands_[node->inputs[i]].add(wants[i]);
+          quantize != nullptr && quantize->per_tensor() ? &node : hoisted_past(node);
+      std::vector<const Node*> wants(node.inputs.size());
+      for (const int operand : data_operands(node)) wants[operand] = wanted;
+      for (size_t i = 0; i < wants.size(); ++i) demands_[node.inputs[i]].add(wants[i]);
     }
   }
 

@@ -92,7 +92,7 @@ class Matcher {
 /// Whether only `nodes` take each other's outputs, but for that of `root`.
 bool is_closed(const Rewriter& rewriter, const Node& root, std::vector<const Node*> nodes) {
   std::ranges::sort(nodes, {}, &Node::output);
-  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
   return std::ranges::all_of(nodes, [&](const Node* node) {
     int64_t inside = 0;
     for (const Node* user : nodes) inside += std::ranges::count(user->inputs, node->output());

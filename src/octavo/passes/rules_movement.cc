@@ -54,7 +54,8 @@ Replacement reshape_like(Rewriter& rewriter, ValueId x, const Node& node) {
 /// The first of the trailing axes of `dims` that hold `count` elements.
 std::optional<int> start_of_trailing(const Dims& dims, const Dim& count) {
   Dim product = 1;
-  for (int axis = static_cast<int>(dims.size()); axis-- > 0 && dims[axis].is_constant();) {
+  for (int axis = static_cast<int>(dims.size()) - 1; axis >= 0 && dims[axis].is_constant();
+       --axis) {
     product = product * dims[axis];
     if (same(product, count)) return axis;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "octavo/passes/builder.h"
 #include "octavo/passes/carry.h"
@@ -57,8 +58,7 @@ class TransposeCarrier {
   }
 
   Graph run() {
-    std::for_each(source_.nodes().rbegin(), source_.nodes().rend(),
-                  [this](const Node& node) { pass_wish_back(node); });
+    for (const Node& node : std::views::reverse(source_.nodes())) pass_wish_back(node);
     for (const Node& node : source_.nodes()) visit(node);
     for (const Port& port : source_.outputs()) {
       copier_.map(port.value, plain(port.value));
