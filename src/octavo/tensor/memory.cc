@@ -22,7 +22,7 @@ std::shared_ptr<std::byte> allocate(size_t bytes) {
   constexpr std::align_val_t kAligned{kAlignment};
   void* memory = bytes <= limit ? ::operator new(bytes, kAligned, std::nothrow) : nullptr;
   if (memory == nullptr) {
-    fail("cannot get {:.1f} GB of memory on a machine with {:.1f} GB; use smaller shapes",
+    fail("cannot get {:.3g} GB of memory on a machine with {:.1f} GB; use smaller shapes",
          static_cast<double>(bytes) / 1e9, static_cast<double>(limit) / 1e9);
   }
   return {static_cast<std::byte*>(memory),
