@@ -115,6 +115,7 @@ std::string execute(const Arguments& arguments) {
 
 int run(const std::vector<std::string>& words) {
   handle_signals();
+  reserve_standard_streams();
   try {
     print_result(execute(parse_arguments(words)));
     return 0;

@@ -1,5 +1,6 @@
 #include "terminal.h"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -20,23 +21,15 @@ constexpr std::string_view kEraseLine = "\r\x1b[K";
 constexpr auto kRedrawInterval = std::chrono::milliseconds(100);
 constexpr int64_t kBarWidth = 30;
 
-/// The length in bytes of the control character at the start of `text`, or 0.
-size_t control_length(std::string_view text) {
-  const auto byte = [&](size_t index) { return static_cast<unsigned char>(text[index]); };
-  if (byte(0) < 0x20 || byte(0) == 0x7f) return 1;
-  const bool is_c1 = text.size() > 1 && byte(0) == 0xc2 && byte(1) >= 0x80 && byte(1) < 0xa0;
-  return is_c1 ? 2 : 0;
-}
-
-std::string escape_controls(std::string_view text, bool keep_line_ends) {
+/// `text` as fmt shows a string for debugging, but without quotes, and with `kept` left alone.
+std::string escape(std::string_view text, std::string_view kept) {
   std::string result;
   while (!text.empty()) {
-    const size_t length = keep_line_ends && text.front() == '\n' ? 0 : control_length(text);
-    if (length == 0) result += text.front();
-    for (const char byte : text.substr(0, length)) {
-      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
-    }
-    text.remove_prefix(std::max<size_t>(length, 1));
+    const std::string_view piece = text.substr(0, text.find_first_of(kept));
+    const std::string quoted = fmt::format("{:?}", piece);
+    result += quoted.substr(1, quoted.size() - 2);
+    result += text.substr(piece.size(), 1);
+    text.remove_prefix(std::min(piece.size() + 1, text.size()));
   }
   return result;
 }
@@ -53,9 +46,15 @@ int64_t stderr_columns() {
 
 }  // namespace
 
-std::string printable(std::string_view text) { return escape_controls(text, false); }
+std::string printable(std::string_view text) { return escape(text, "\"\\"); }
 
-std::string printable_lines(std::string_view text) { return escape_controls(text, true); }
+std::string printable_lines(std::string_view text) { return escape(text, "\"\\\n"); }
+
+void reserve_standard_streams() {
+  int descriptor = 0;
+  while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = ::open("/dev/null", O_RDONLY);
+  ::close(descriptor);
+}
 
 void print_result(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {

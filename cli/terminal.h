@@ -9,11 +9,15 @@
 
 namespace octavo::cli {
 
-/// `text` with its control characters, line ends among them, spelled out as \xNN. Names come from
-/// files, and must not be able to steer the terminal.
+/// `text` with escapes for its control characters, line ends among them, and for bytes that are not
+/// UTF-8. Names come from files, and must not be able to steer the terminal.
 std::string printable(std::string_view text);
 /// `printable` for text whose line ends are its own.
 std::string printable_lines(std::string_view text);
+
+/// Fills the place of any standard stream that is closed. A file that is opened later would take
+/// it, and receive the messages.
+void reserve_standard_streams();
 
 /// Writes to stdout, or throws: a result that nobody received is a failure.
 void print_result(std::string_view text);

@@ -4,7 +4,6 @@
 #include <nanobind/nanobind.h>
 
 #include <string>
-#include <string_view>
 
 #include "octavo/octavo.h"
 
@@ -38,7 +37,7 @@ struct nanobind::detail::type_caster<std::string> {
     return true;
   }
 
-  static handle from_cpp(std::string_view text, rv_policy /*policy*/,
+  static handle from_cpp(const std::string& text, rv_policy /*policy*/,
                          cleanup_list* /*cleanup*/) noexcept {
     return PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape");
   }

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from octavo import _core
-from octavo._model import Model, StrPath, TensorInfo, native_model, signature, tensor_infos
+from octavo._model import Model, Ports, StrPath, native_model
 
 if TYPE_CHECKING:  # NumPy is imported on first use, so that the command starts without it.
     from numpy.typing import ArrayLike, NDArray
@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # NumPy is imported on first use, so that the command starts 
     Inputs = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 
 
-class Engine:
+class Engine(Ports):
     """A model compiled for this machine.
 
     Any number of threads may call `run` at once, and so may the child of a fork.
@@ -22,18 +22,12 @@ class Engine:
         threads: How many one call may use. Default: the CPUs that the process may use.
     """
 
+    _native: _core.Engine
+
     def __init__(
         self, model: Model | StrPath, *, threads: int | None = None, device: str = "cpu"
     ) -> None:
         self._native = _core.Engine(native_model(model), _core.Resources(threads or 0, device))
-
-    @property
-    def inputs(self) -> list[TensorInfo]:
-        return tensor_infos(self._native.inputs())
-
-    @property
-    def outputs(self) -> list[TensorInfo]:
-        return tensor_infos(self._native.outputs())
 
     @property
     def threads(self) -> int:
@@ -51,6 +45,3 @@ class Engine:
         takes one. Each must have its input's type. Dense arrays are read in place.
         """
         return self._native.run(inputs)
-
-    def __repr__(self) -> str:
-        return f"<octavo.Engine {signature(self.inputs, self.outputs)}>"

@@ -1,12 +1,13 @@
 from __future__ import annotations
 
 import json
+import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from octavo import _core
-from octavo._errors import UnsupportedError
+from octavo._errors import InputError, UnsupportedError
 
 StrPath = str | os.PathLike[str]
 
@@ -34,31 +35,38 @@ class UnsupportedNode(NamedTuple):
     reason: str
 
 
-def tensor_infos(rows: Iterable[tuple[str, str, list[int]]]) -> list[TensorInfo]:
+def _infos(rows: Iterable[tuple[str, str, list[int]]]) -> list[TensorInfo]:
     return [TensorInfo(name, dtype, tuple(shape)) for name, dtype, shape in rows]
 
 
-def signature(inputs: list[TensorInfo], outputs: list[TensorInfo]) -> str:
-    sides = (
-        ", ".join(f"{name!r} {dtype}{list(shape)}" for name, dtype, shape in infos)
-        for infos in (inputs, outputs)
-    )
-    return " -> ".join(sides)
+class Ports:
+    """The inputs and outputs of a Model or an Engine."""
 
-
-class Model:
-    """A network, float or quantized, from `load` or `quantize`. It never changes."""
-
-    def __init__(self, native: _core.Model) -> None:
-        self._native = native
+    _native: _core.Model | _core.Engine
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        return tensor_infos(self._native.inputs())
+        return _infos(self._native.inputs())
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        return tensor_infos(self._native.outputs())
+        return _infos(self._native.outputs())
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{name!r} {dtype}{list(shape)}" for name, dtype, shape in infos)
+            for infos in (self.inputs, self.outputs)
+        )
+        return f"<octavo.{type(self).__name__} {inputs} -> {outputs}>"
+
+
+class Model(Ports):
+    """A network, float or quantized, from `load` or `quantize`. It never changes."""
+
+    _native: _core.Model
+
+    def __init__(self, native: _core.Model) -> None:
+        self._native = native
 
     @property
     def layers(self) -> list[Layer]:
@@ -91,9 +99,6 @@ class Model:
         """
         self._native.save(path, opset)
 
-    def __repr__(self) -> str:
-        return f"<octavo.Model {signature(self.inputs, self.outputs)}>"
-
 
 def as_list(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
@@ -117,10 +122,15 @@ def load(
             f"expected the path of an ONNX file, found a {type(path).__name__}; save the model as "
             "ONNX first"
         )
-    shapes = {
-        name: [-1 if size is None else size for size in sizes]
-        for name, sizes in (shape or {}).items()
-    }
+    try:
+        shapes = {
+            name: [-1 if size is None else operator.index(size) for size in sizes]
+            for name, sizes in (shape or {}).items()
+        }
+    except (AttributeError, TypeError):
+        raise InputError(
+            f"expected shape as {{'x': (1, 3, 224, 224)}}, by input name; found {shape!r}"
+        ) from None
     return Model(_core.load(path, shapes, as_list(inputs), as_list(outputs)))
 
 

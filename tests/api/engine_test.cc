@@ -46,9 +46,9 @@ TEST(Engine, NamesTheInputThatIsWrongAndStaysUsable) {
 TEST(Engine, ServesManyThreadsWithDifferentShapes) {
   const Model model = dense_layer();
   const Engine engine(model, {.threads = 2});
-  std::vector<std::jthread> callers;
+  std::vector<std::jthread> callers(8);
   for (int caller = 0; caller < 8; ++caller) {
-    callers.emplace_back([&, caller] {
+    callers[caller] = std::jthread([&, caller] {
       Random random(caller);
       const std::vector<Tensor> inputs = {random_tensor(random, {1 + caller, 64})};
       const Tensor first = engine.run(inputs).at(0);

@@ -267,3 +267,19 @@ def test_a_closed_pipe_is_an_error_and_not_a_signal(classifier):
     os.close(writer)
     assert process.returncode == 2
     assert process.stderr == b"octavo: error: cannot write to standard output: Broken pipe\n"
+
+
+def test_messages_never_land_in_a_file_when_stderr_is_closed(
+    classifier, classifier_samples, tmp_path
+):
+    words = ["run", classifier, "--data", classifier_samples, "-o"]
+    run_command(*words, tmp_path / "usual.npz")
+    subprocess.run(
+        [*COMMAND, *words, tmp_path / "quiet.npz"], preexec_fn=lambda: os.close(2), check=True
+    )
+    assert (tmp_path / "quiet.npz").read_bytes() == (tmp_path / "usual.npz").read_bytes()
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 16, 16), {"image": "1x3x16x16"}, {"image": [1.5]}])
+def test_shapes_are_whole_numbers_by_input_name(classifier, shape):
+    assert "by input name" in refusal(octavo.load, classifier, shape=shape)

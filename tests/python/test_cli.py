@@ -198,10 +198,18 @@ def test_odd_bytes_in_names_are_harmless(tmp_path):
     assert command_json("inspect", path)["inputs"][0]["name"] == "\x1b[2J\ufffd\x9b"
     shown = run_command("inspect", path).stdout + run_command("inspect", path, "--graph").stdout
     shown += run_command("inspect", path, "--shape", "other=1", status=2).stderr
-    assert "\\x1b[2J" in shown
-    assert not {"\x1b", "\x9b"} & set(shown)
+    assert "\\x1b[2J\\xff\\x9b" in shown
+    assert shown.isascii()
+    assert "\x1b" not in shown
     engine = octavo.Engine(path)
     assert engine.run({engine.inputs[0].name: np.float32([3])})["y"] == 3
+
+
+def test_names_in_any_script_are_shown_as_they_are(tmp_path):
+    name = 'entrée\\"入力"'
+    ports = [value(name, [1])], [value("y", [1])]
+    path = save_model(tmp_path / "m.onnx", [node("Relu", name, "y")], *ports)
+    assert name in run_command("inspect", path).stdout
 
 
 def test_a_terminal_gets_a_bar_that_is_erased(classifier, classifier_samples, tmp_path):

@@ -48,13 +48,12 @@ std::vector<Tensor> make_benchmark_inputs(const Plan& plan) {
     // Values are drawn from `low` up to `high`, and truncated for an integer input.
     double low = 0;
     double high = 1;
+    const bool is_mask = info.name.find("mask") != std::string::npos;
     if (const int64_t rows = table_rows(plan, plan.input_values()[i]); rows > 0) {
       high = static_cast<double>(rows);
-    } else if (info.name.find("mask") != std::string::npos) {
-      low = 1;
-    } else if (info.dtype == DType::UInt8 || info.dtype == DType::Int8) {
+    } else if (!is_mask && (info.dtype == DType::UInt8 || info.dtype == DType::Int8)) {
       high = 128;
-    } else if (!is_float(info.dtype)) {
+    } else if (is_mask || !is_float(info.dtype)) {
       low = 1;
     }
     Tensor values(DType::Float64, with_usual_sizes(info.shape));
