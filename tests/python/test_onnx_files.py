@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import openvino
 import pytest
-from helpers import node, normal, run_onnxruntime, save_classifier, save_model, sqnr, value
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 
 import octavo
+from helpers import node, normal, run_onnxruntime, save_classifier, save_model, sqnr, value
 
 IMAGE = {"image": normal(2, 3, 16, 16)}
 
@@ -142,9 +142,10 @@ def test_opsets_out_of_range(tmp_path, opset):
         octavo.load(path)
 
 
-def test_unsorted_nodes_and_weights_listed_as_inputs(tmp_path):
+def test_unsorted_nodes_and_redundant_ports(tmp_path):
     def shuffle(model):
         model.graph.node.reverse()
+        model.graph.output.append(model.graph.output[0])
         model.graph.input.extend(value(w.name, list(w.dims)) for w in model.graph.initializer)
 
     path = edit(save_classifier(tmp_path / "model.onnx"), shuffle)
@@ -315,6 +316,13 @@ def test_everything_unsupported_is_listed_at_once(tmp_path):
         ("c", "vendor.Mystery", "Octavo does not have this op"),
         ("y", "GRU", "recurrent layers are not supported"),
     ]
+
+
+@pytest.mark.parametrize("reader", [node("Shape", "a", "y"), node("Softmax", "a", "y", axis=5)])
+def test_declared_shapes_do_not_hide_an_unsupported_node(tmp_path, reader):
+    path = one_output(tmp_path / "model.onnx", [node("Det", "x", "a"), reader], [2, 3, 3])
+    edit(path, lambda model: model.graph.value_info.append(value("a", [7])))
+    assert [refused.op for refused in octavo.load(path).unsupported] == ["Det"]
 
 
 @pytest.mark.parametrize(("op", "shape"), [("Relu", None), ("Squeeze", ["n", 3])])

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import run_onnxruntime
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 import octavo
+from helpers import run_onnxruntime
 
 DOCS = Path(__file__).parents[2] / "docs" / "onnx.md"
 

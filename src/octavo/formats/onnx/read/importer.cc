@@ -159,12 +159,18 @@ class Importer {
     for (const Binding& input : inputs) trust = std::max(trust, input.trust);
     if (trust == Trust::Unknown) return add_opaque(node, 0, inputs, "", scope);
     try {
-      return run_reader(read_op, node, trust, scope);
+      std::vector<Binding> outputs = run_reader(read_op, node, trust, scope);
+      const auto is_folded = [&](const Binding& output) {
+        return builder_.graph().constant(output.value) != nullptr;
+      };
+      if (trust == Trust::Inferred || std::ranges::none_of(outputs, is_folded)) return outputs;
     } catch (const InputError&) {
-      // Declarations are often stale, and the unsupported node before is the fault to report.
-      if (trust == Trust::Declared) return add_opaque(node, 0, inputs, "", scope);
-      rethrow_in(fmt::format("{} node '{}'", node.op, scope.full_name(node.name)));
+      if (trust == Trust::Inferred) {
+        rethrow_in(fmt::format("{} node '{}'", node.op, scope.full_name(node.name)));
+      }
     }
+    // Declarations are often stale, so neither an error nor a constant may rest on them.
+    return add_opaque(node, 0, inputs, "", scope);
   }
 
   std::vector<Binding> run_reader(ReadOp read_op, const NodeMessage& node, Trust trust,

@@ -1,5 +1,6 @@
 // The border of a model that is read: its inputs, outputs and metadata.
 #include <algorithm>
+#include <set>
 
 #include "octavo/base/file.h"
 #include "octavo/formats/onnx/onnx.h"
@@ -105,8 +106,10 @@ Graph import_model(const ModelMessage& model, const std::filesystem::path& path,
   builder.graph().metadata = model.metadata;
   const std::vector<Binding> outputs =
       import_nodes(model, path, add_inputs(model.graph, options, builder), builder);
+  std::set<std::string_view> names;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Declaration& output = model.graph.outputs[i];
+    if (!names.insert(output.name).second) continue;
     with_context(fmt::format("output '{}'", output.name),
                  [&] { add_output(output, outputs[i], builder); });
   }
