@@ -110,6 +110,21 @@ TEST(Aggregates, ReducingNothingGivesTheIdentity) {
   }
 }
 
+TEST(Aggregates, ReducesTwoEmptyAxesThatLieApart) {
+  Random random(17);
+  Sketch sketch(random);
+  const ValueId x = sketch.input({0, 3, 0});
+  EXPECT_TRUE(sketch.gives(sketch.graph.add(op::Reduce{op::Reduce::Kind::Sum, {0, 2}}, {x})));
+}
+
+TEST(Aggregates, AveragesOverAWideWindow) {
+  Random random(18);
+  Sketch sketch(random);
+  op::Pool pool = {op::Pool::Kind::Average, Window::dense({41}), false, false, kLast};
+  pool.window.pads_before = pool.window.pads_after = {20};
+  EXPECT_TRUE(sketch.gives_about(sketch.graph.add(pool, {sketch.input({2, 500, 1})}), false));
+}
+
 TEST(Aggregates, FindsExtremes) {
   Random random(7);
   check_many(random, 80, 0, [&](Sketch& sketch, ValueId x, const Shape& shape) {

@@ -59,10 +59,11 @@ TEST(Elementwise, UnaryFunctionsAreAccurateEverywhere) {
     // These cross or approach zero by cancellation, so only their absolute error is small.
     const bool cancels =
         kind == Sin || kind == Cos || kind == Gelu || kind == GeluTanh || kind == HardSwish;
+    const bool short_exp = kind == Sigmoid || kind == Silu || kind == Softplus || kind == Mish;
     Sketch sketch(random);
     const ValueId y =
         sketch.graph.add(op::Unary::of(kind, 0.2F, 1.5F), {sketch.input(Tensor::vector(values))});
-    EXPECT_TRUE(sketch.gives(y, {cancels ? 2e-7 : 1e-35, 6e-7, true}));
+    EXPECT_TRUE(sketch.gives(y, {cancels ? 2e-7 : 1e-35, short_exp ? 1.6e-6 : 6e-7, true}));
   }
 }
 

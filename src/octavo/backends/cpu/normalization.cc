@@ -4,6 +4,7 @@
 
 #include "octavo/kernels/cpu/axis_loop.h"
 #include "octavo/kernels/cpu/operations.h"
+#include "octavo/kernels/cpu/short_rows.h"
 
 namespace octavo::cpu {
 namespace {
@@ -14,7 +15,7 @@ Launch launch_lines(const Aggregate& step, const AxisLoop& loop, const Operands&
                     double cost, const Map& map, int64_t spare_floats = 0) {
   WorkerScratch scratch;
   const bool buffered = step.input.quantized() || step.output.quantized();
-  const auto floats = scratch.add<float>(buffered ? loop.patch_lines() * loop.length() : 0);
+  const auto floats = scratch.add<float>(buffered ? loop.patch_size() : 0);
   const auto spare = scratch.add<float>(spare_floats);
   const auto run = [=](const Call& call) {
     loop.for_each_patch(call.pool, cost, [&](const Patch& patch, int64_t /*line*/, int worker) {
@@ -157,9 +158,19 @@ class GroupNormalizer {
 
 Launch launch(const Aggregate& step, const op::Softmax& op, const Operands& operands) {
   const AxisLoop loop(operands.inputs[0].shape(), op.axis);
-  const auto map = [op, direction = loop.direction(), kernel = line_kernels(step.isa).softmax](
-                       const Call&, const Lines<const float>& from, const Lines<float>& to,
-                       float*) { kernel(direction, from, to, op.log); };
+  const auto softmax = line_kernels(step.isa).softmax;
+  if (ShortRows::occur_in(loop)) {
+    const auto map = [=, rows = ShortRows(step.isa, loop)](const Call&,
+                                                           const Lines<const float>& from,
+                                                           const Lines<float>& to, float* turned) {
+      const Lines<float> columns = rows.turn(from, turned);
+      softmax(Direction::Columns, columns.as_const(), columns, op.log);
+      rows.turn_back(turned, to);
+    };
+    return launch_lines(step, loop, operands, 2 * kExpCost, map, loop.patch_size());
+  }
+  const auto map = [=](const Call&, const Lines<const float>& from, const Lines<float>& to,
+                       float*) { softmax(loop.direction(), from, to, op.log); };
   return launch_lines(step, loop, operands, kExpCost, map);
 }
 

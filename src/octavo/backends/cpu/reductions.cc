@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "octavo/kernels/cpu/axis_loop.h"
+#include "octavo/kernels/cpu/short_rows.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::cpu {
@@ -206,15 +206,20 @@ Launch launch(const Aggregate& step, const op::ArgReduce& op, const Operands& op
   const AxisLoop loop(x.shape(), op.axis);
   if (is_wide_integer(x.dtype)) return launch_integer_search(op, loop, Integers(x.dtype));
   WorkerScratch scratch;
-  const auto floats =
-      scratch.add<float>(step.input.quantized() ? loop.patch_lines() * loop.length() : 0);
+  const auto floats = scratch.add<float>(step.input.quantized() ? loop.patch_size() : 0);
+  std::optional<ShortRows> short_rows;
+  if (ShortRows::occur_in(loop)) short_rows.emplace(step.isa, loop);
+  const auto turned = scratch.add<float>(short_rows ? loop.patch_size() : 0);
   const auto run = [=, locate = line_kernels(step.isa).locate](const Call& call) {
-    loop.for_each_patch(
-        call.pool, 2 * kVectorCost, [&](const Patch& patch, int64_t line, int worker) {
-          locate(patch.direction,
-                 step.input.read(call.inputs[0], patch, scratch.get(floats, call.scratch, worker)),
-                 op.largest, op.last_of_ties, call.output<int64_t>() + line);
-        });
+    const auto search = [&](const Patch& patch, int64_t line, int worker) {
+      Lines<const float> lines =
+          step.input.read(call.inputs[0], patch, scratch.get(floats, call.scratch, worker));
+      if (short_rows)
+        lines = short_rows->turn(lines, scratch.get(turned, call.scratch, worker)).as_const();
+      locate(short_rows ? Direction::Columns : patch.direction, lines, op.largest, op.last_of_ties,
+             call.output<int64_t>() + line);
+    };
+    loop.for_each_patch(call.pool, 2 * kVectorCost, search);
   };
   return {run, scratch.bytes(operands.threads)};
 }

@@ -31,10 +31,11 @@ AxisTaps pool_taps(const op::Pool& op, const Window& window, int axis, int64_t i
     const int64_t end = taps_before(in_size);
     const int64_t divisor =
         op.count_padding ? taps_before(in_size + window.pads_after[axis]) : end - first;
+    std::vector<Tap> inside;
     for (int64_t k = first; k < end; ++k) {
-      taps.taps.push_back({start + (k * dilation), 1 / static_cast<float>(divisor)});
+      inside.push_back({start + (k * dilation), 1 / static_cast<float>(divisor)});
     }
-    taps.end_output();
+    taps.add(std::move(inside));
   }
   return taps;
 }
@@ -100,9 +101,12 @@ Launch launch(const Aggregate& step, const op::Resize& op, const Operands& opera
   std::vector<AxisTaps> axes;
   for (const op::ResizeTaps& resized : resized_axes(op, operands)) {
     AxisTaps& axis = axes.emplace_back();
-    for (int64_t i = 0; i < std::ssize(resized.indices); ++i) {
-      if (resized.weights[i] != 0) axis.taps.push_back({resized.indices[i], resized.weights[i]});
-      if ((i + 1) % resized.width == 0) axis.end_output();
+    for (int64_t first = 0; first < std::ssize(resized.indices); first += resized.width) {
+      std::vector<Tap> taps;
+      for (int64_t i = first; i < first + resized.width; ++i) {
+        if (resized.weights[i] != 0) taps.push_back({resized.indices[i], resized.weights[i]});
+      }
+      axis.add(std::move(taps));
     }
   }
   return launch_filter(step, std::move(axes), false, operands);

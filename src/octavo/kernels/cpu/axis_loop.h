@@ -21,7 +21,8 @@ class AxisLoop {
         inner_(element_count(shape.subspan(last + 1))) {
     constexpr int64_t kVector = 16;
     const int64_t lines = std::max<int64_t>(1, kPatchElements / std::max<int64_t>(1, length_));
-    patch_lines_ = inner_ == 1 ? lines : std::clamp<int64_t>(inner_, 1, round_up(lines, kVector));
+    patch_lines_ = inner_ == 1 && lines < kVector ? lines : round_up(lines, kVector);
+    if (inner_ > 1) patch_lines_ = std::min(patch_lines_, inner_);
   }
   AxisLoop(std::span<const int64_t> shape, size_t axis) : AxisLoop(shape, axis, axis) {}
 
@@ -32,6 +33,7 @@ class AxisLoop {
   Direction direction() const { return inner_ == 1 ? Direction::Rows : Direction::Columns; }
   /// The most lines in a patch.
   int64_t patch_lines() const { return patch_lines_; }
+  int64_t patch_size() const { return patch_lines_ * length_; }
 
   /// Where a line starts in a tensor whose lines are `length` long.
   int64_t offset(int64_t line, int64_t length) const {

@@ -74,29 +74,51 @@ struct Blender {
     if (i < count) combine<1>(from + i, taps, zero_point, count - i, to + i, count - i);
   }
 
-  static void pixels(const std::byte* from_bytes, const Tap* all_taps,
-                     std::span<const int64_t> starts, int64_t channels, std::byte* to_bytes) {
-    const auto* from = reinterpret_cast<const From*>(from_bytes);
+  static void pixels(const std::byte* from_bytes, const Tap* all_taps, std::span<const TapRun> runs,
+                     int64_t channels, std::byte* to_bytes) {
     auto* to = reinterpret_cast<To*>(to_bytes);
-    const To* end = to + ((std::ssize(starts) - 1) * channels);
-    for (const int64_t* start = starts.data(); to < end; ++start, to += channels) {
-      const std::span<const Tap> taps(all_taps + start[0], all_taps + start[1]);
+    const To* end = to + (std::ssize(runs) * channels);
+    for (const TapRun& run : runs) {
+      const From* from = reinterpret_cast<const From*>(from_bytes) + run.origin;
+      const std::span<const Tap> taps(all_taps + run.first, run.count);
       const int64_t i = combine_whole(from, taps, 0, channels, to);
-      // A whole vector is faster than part of one, and the next pixel overwrites the excess.
-      if (i < channels) combine<1>(from + i, taps, 0, kWidth, to + i, end - to - i);
+      // Without masks a whole vector is faster to store, and the next pixel overwrites the excess.
+      const int64_t room = HWY_TARGET <= HWY_AVX3 ? channels : end - to;
+      if (i < channels) combine<1>(from + i, taps, 0, kWidth, to + i, room - i);
+      to += channels;
     }
   }
 };
+
+void shuffle(const float* from, const Shuffles& shuffles, int64_t count, float* to) {
+  const int64_t* start = shuffles.starts.data();
+  const int64_t* offsets = shuffles.offsets.data();
+  const int32_t* indices = shuffles.indices.data();
+  const float* weights = shuffles.weights.data();
+  for (int64_t i = 0; i < count; i += kLanes, ++start) {
+    F32 total = splat(0);
+    for (int64_t k = start[0]; k < start[1]; ++k) {
+      const F32 weight = load_floats(weights + (k * kLanes));
+      const F32 x = hn::TableLookupLanes(load_floats(from + offsets[k]),
+                                         hn::SetTableIndices(kF32, indices + (k * kLanes)));
+      total = fused(hn::IfThenZeroElse(hn::Eq(weight, splat(0)), x), weight, total);
+    }
+    store_first(total, kF32, to + i, count - i);
+  }
+}
+
+template <Blend kRows, Blend kPixels = kRows>
+constexpr BlendKernels kKernels = {Blender<kRows>::rows, Blender<kPixels>::pixels, shuffle, kLanes};
 
 }  // namespace
 
 BlendKernels blend_kernels(Blend blend) {
   using enum Blend;
   switch (blend) {
-    case SumFloats: return {Blender<SumFloats>::rows, Blender<SumFloats>::pixels};
-    case SumBytes: return {Blender<SumBytes>::rows, Blender<SumFloats>::pixels};
-    case MaxFloats: return {Blender<MaxFloats>::rows, Blender<MaxFloats>::pixels};
-    case MaxBytes: return {Blender<MaxBytes>::rows, Blender<MaxBytes>::pixels};
+    case SumFloats: return kKernels<SumFloats>;
+    case SumBytes: return kKernels<SumBytes, SumFloats>;
+    case MaxFloats: return kKernels<MaxFloats>;
+    case MaxBytes: return kKernels<MaxBytes>;
   }
   return {};
 }

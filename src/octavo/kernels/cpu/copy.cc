@@ -24,18 +24,29 @@ HWY_INLINE void store(hn::Vec<D> vector, D d, std::byte* to) {
   hn::StoreU(vector, d, reinterpret_cast<hn::TFromD<D>*>(to));
 }
 
+/// Copies from `kWidth` up to twice as many bytes, as two pieces that overlap. Fewer go to the next
+/// narrower width.
+template <int64_t kWidth>
+HWY_INLINE void copy_short(const std::byte* from, std::byte* to, int64_t unit) {
+  if constexpr (kWidth > 0) {
+    if (unit < kWidth) return copy_short<kWidth / 2>(from, to, unit);
+    const hn::CappedTag<uint8_t, kWidth> d;
+    store(load(d, from), d, to);
+    store(load(d, from + unit - kWidth), d, to + unit - kWidth);
+  }
+}
+
 /// Copies `kUnit` bytes, or if that is 0, `unit` bytes.
 template <int64_t kUnit>
 HWY_INLINE void copy_unit(const std::byte* from, std::byte* to, int64_t unit) {
   constexpr auto kWidth = static_cast<int64_t>(hn::MaxLanes(kU8));
   if constexpr (kUnit > 0) {
     std::memcpy(to, from, kUnit);
-  } else if (unit >= kWidth && unit < kLongUnit) {
+  } else if (unit < kWidth) {
+    copy_short<kWidth / 2>(from, to, unit);
+  } else if (unit < kLongUnit) {
     for (int64_t i = 0; i + kWidth < unit; i += kWidth) store(load(kU8, from + i), kU8, to + i);
     store(load(kU8, from + unit - kWidth), kU8, to + unit - kWidth);
-  } else if (unit < kWidth && HWY_TARGET <= HWY_AVX3) {
-    store_first(load_first(kU8, reinterpret_cast<const uint8_t*>(from), unit), kU8,
-                reinterpret_cast<uint8_t*>(to), unit);
   } else {
     std::memcpy(to, from, unit);
   }

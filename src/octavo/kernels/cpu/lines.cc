@@ -16,7 +16,7 @@ namespace {
 
 template <Fold kFold>
 HWY_INLINE F32 identity() {
-  if (kFold == Fold::Max) return splat(-kInfinity);
+  if (kFold == Fold::Max || kFold == Fold::MaxOfNumbers) return splat(-kInfinity);
   if (kFold == Fold::Min) return splat(kInfinity);
   return splat(kFold == Fold::Product ? 1 : 0);
 }
@@ -25,6 +25,7 @@ template <Fold kFold>
 HWY_INLINE F32 combine(F32 a, F32 b) {
   if (kFold == Fold::Max) return maximum(a, b);
   if (kFold == Fold::Min) return minimum(a, b);
+  if (kFold == Fold::MaxOfNumbers) return hn::Max(a, b);
   return kFold == Fold::Product ? hn::Mul(a, b) : hn::Add(a, b);
 }
 
@@ -139,29 +140,47 @@ HWY_INLINE F32 count_if_largest(F32 shifted) {
   return hn::IfThenElseZero(hn::Eq(shifted, splat(0)), splat(1));
 }
 
+/// Each pass over a row waits for the one before, so rows take their passes in batches, in which
+/// the processor can overlap them.
+constexpr int64_t kBatchRows = 8;
+
+template <class T>
+HWY_INLINE T* row_of(const Lines<T>& rows, int64_t line) {
+  return rows.data + (line * rows.stride);
+}
+
 template <bool kLog>
 void softmax_rows(const Lines<const float>& from, const Lines<float>& to) {
   const int64_t length = from.length;
-  for (int64_t line = 0; line < from.count; ++line) {
-    const float* x = from.data + (line * from.stride);
-    float* y = to.data + (line * to.stride);
-    const F32 largest = fold_floats<Fold::Max>(x, length);
-    const F32 sum = fold_row<Fold::Sum>(length, [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
-      const F32 shifted = hn::Sub(load_floats(x + i, lanes), largest);
-      const F32 e = exp_flushed(at_most(shifted, splat(0)));
-      store_first(kLog ? shifted : e, kF32, y + i, lanes);
-      return kLog ? hn::Sub(e, count_if_largest(shifted)) : e;
-    });
-    const auto ones = [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
-      return count_if_largest(load_floats(y + i, lanes));
-    };
-    const F32 norm = kLog
-                         ? log1p(hn::Add(sum, hn::Sub(fold_row<Fold::Sum>(length, ones), splat(1))))
-                         : hn::Div(splat(1), sum);
-    for_each_vector(length, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
-      const F32 partial = load_floats(y + i, lanes);
-      store_first(kLog ? hn::Sub(partial, norm) : hn::Mul(partial, norm), kF32, y + i, lanes);
-    });
+  for (int64_t first = 0; first < from.count; first += kBatchRows) {
+    const int64_t rows = std::min(kBatchRows, from.count - first);
+    F32 folds[kBatchRows];
+    for (int64_t k = 0; k < rows; ++k)
+      folds[k] = fold_floats<Fold::MaxOfNumbers>(row_of(from, first + k), length);
+    for (int64_t k = 0; k < rows; ++k) {
+      const float* x = row_of(from, first + k);
+      float* y = row_of(to, first + k);
+      const F32 largest = folds[k];
+      folds[k] = fold_row<Fold::Sum>(length, [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
+        const F32 shifted = hn::Sub(load_floats(x + i, lanes), largest);
+        const F32 e = exp_flushed(shifted);
+        store_first(kLog ? shifted : e, kF32, y + i, lanes);
+        return kLog ? hn::Sub(e, count_if_largest(shifted)) : e;
+      });
+    }
+    for (int64_t k = 0; k < rows; ++k) {
+      float* y = row_of(to, first + k);
+      const auto ones = [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
+        return count_if_largest(load_floats(y + i, lanes));
+      };
+      const F32 norm =
+          kLog ? log1p(hn::Add(folds[k], hn::Sub(fold_row<Fold::Sum>(length, ones), splat(1))))
+               : hn::Div(splat(1), folds[k]);
+      for_each_vector(length, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+        const F32 partial = load_floats(y + i, lanes);
+        store_first(kLog ? hn::Sub(partial, norm) : hn::Mul(partial, norm), kF32, y + i, lanes);
+      });
+    }
   }
 }
 
@@ -173,7 +192,7 @@ void softmax_columns(const Lines<const float>& from, const Lines<float>& to, boo
     const auto load = [&](int64_t i) OCTAVO_VECTOR_LAMBDA {
       return load_floats(x + (i * from.stride), lanes);
     };
-    const F32 largest = fold_column<Fold::Max>(from.length, load);
+    const F32 largest = fold_column<Fold::MaxOfNumbers>(from.length, load);
     const F32 sum = fold_column<Fold::Sum>(from.length, [&](int64_t i) OCTAVO_VECTOR_LAMBDA {
       const F32 shifted = hn::Sub(load(i), largest);
       const F32 e = exp_flushed(shifted);
@@ -207,7 +226,7 @@ HWY_INLINE hn::Mask<hn::ScalableTag<float>> is_extreme(F32 x, F32 extreme) {
 template <Fold kFold>
 void locate_in_rows(const Lines<const float>& from, bool last_of_ties, int64_t* to) {
   for (int64_t line = 0; line < from.count; ++line) {
-    const float* row = from.data + (line * from.stride);
+    const float* row = row_of(from, line);
     const F32 extreme = fold_floats<kFold>(row, from.length);
     if (last_of_ties) {
       int64_t i = from.length - 1;
@@ -257,24 +276,35 @@ void locate(Direction direction, const Lines<const float>& from, bool largest, b
 void layer_norm(const Lines<const float>& rows, const Lines<float>& to, const float* scale,
                 const float* bias, float epsilon) {
   const int64_t length = rows.length;
-  const F32 count = splat(static_cast<float>(length));
-  for (int64_t line = 0; line < rows.count; ++line) {
-    const float* x = rows.data + (line * rows.stride);
-    float* y = to.data + (line * to.stride);
-    const F32 mean = hn::Div(fold_floats<Fold::Sum>(x, length), count);
-    const auto centred = [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
-      return hn::Sub(load_floats(x + i, lanes), mean);
-    };
-    const F32 squares =
-        fold_row<Fold::Sum>(length, [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
-          return hn::Mul(centred(i, lanes), centred(i, lanes));
-        });
-    const F32 norm = splat(1 / std::sqrt((hn::GetLane(squares) / hn::GetLane(count)) + epsilon));
-    for_each_vector(length, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
-      const F32 normal = hn::Mul(centred(i, lanes), norm);
-      const F32 result = fused(normal, load_floats(scale + i, lanes), load_floats(bias + i, lanes));
-      store_first(result, kF32, y + i, lanes);
-    });
+  const auto count = static_cast<float>(length);
+  for (int64_t first = 0; first < rows.count; first += kBatchRows) {
+    const int64_t batch = std::min(kBatchRows, rows.count - first);
+    float means[kBatchRows];
+    float norms[kBatchRows];
+    for (int64_t k = 0; k < batch; ++k) {
+      means[k] = hn::GetLane(fold_floats<Fold::Sum>(row_of(rows, first + k), length)) / count;
+    }
+    for (int64_t k = 0; k < batch; ++k) {
+      const float* x = row_of(rows, first + k);
+      const F32 squares =
+          fold_row<Fold::Sum>(length, [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
+            const F32 centred = hn::Sub(load_floats(x + i, lanes), splat(means[k]));
+            return hn::Mul(centred, centred);
+          });
+      norms[k] = 1 / std::sqrt((hn::GetLane(squares) / count) + epsilon);
+    }
+    for (int64_t k = 0; k < batch; ++k) {
+      const float* x = row_of(rows, first + k);
+      float* y = row_of(to, first + k);
+      const F32 mean = splat(means[k]);
+      const F32 norm = splat(norms[k]);
+      for_each_vector(length, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+        const F32 normal = hn::Mul(hn::Sub(load_floats(x + i, lanes), mean), norm);
+        const F32 result =
+            fused(normal, load_floats(scale + i, lanes), load_floats(bias + i, lanes));
+        store_first(result, kF32, y + i, lanes);
+      });
+    }
   }
 }
 
@@ -283,7 +313,7 @@ void response_norm(const Lines<const float>& rows, const Lines<float>& to, const
   std::fill_n(squares, rows.length + norm.size, 0.0F);
   const F32 gain = splat(norm.alpha / static_cast<float>(norm.size));
   for (int64_t line = 0; line < rows.count; ++line) {
-    const float* x = rows.data + (line * rows.stride);
+    const float* x = row_of(rows, line);
     std::transform(x, x + rows.length, squares + ((norm.size - 1) / 2),
                    [](float value) { return value * value; });
     for (int64_t i = 0; i < rows.length; i += kLanes) {
@@ -292,8 +322,7 @@ void response_norm(const Lines<const float>& rows, const Lines<float>& to, const
       for (int64_t k = 0; k < norm.size; ++k)
         sum = hn::Add(sum, load_floats(squares + i + k, lanes));
       const F32 factor = exp(hn::Mul(log(fused(sum, gain, splat(norm.bias))), splat(-norm.beta)));
-      store_first(hn::Mul(load_floats(x + i, lanes), factor), kF32,
-                  to.data + (line * to.stride) + i, lanes);
+      store_first(hn::Mul(load_floats(x + i, lanes), factor), kF32, row_of(to, line) + i, lanes);
     }
   }
 }
@@ -307,8 +336,8 @@ FoldKernel fold_kernel_for(Fold fold, bool rows) {
     case Min: return rows ? fold_rows<Min, T> : fold_columns<Min, T>;
     case Product: return rows ? fold_rows<Product, T> : fold_columns<Product, T>;
     case Squares: return fold_columns<Squares, T>;
+    default: return nullptr;
   }
-  return nullptr;
 }
 
 }  // namespace

@@ -18,6 +18,8 @@ struct Lines {
   int64_t count;
   int64_t length;
   int64_t stride;  ///< In elements: from row to row, or from one element of a column to its next.
+
+  Lines<const T> as_const() const { return {data, count, length, stride}; }
 };
 
 enum class Fold : uint8_t {
@@ -26,6 +28,7 @@ enum class Fold : uint8_t {
   Min,
   Product,
   Squares,  ///< The sum of squared distances from what `to` holds beforehand. Only for columns.
+  MaxOfNumbers,  ///< Max, but faster and with any result where there is a NaN. Has no FoldKernel.
 };
 
 /// Sets `to[line]` to the fold of the line's `element - zero_point`, over `divisor`. Bytes are

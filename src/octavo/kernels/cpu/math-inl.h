@@ -112,15 +112,21 @@ HWY_INLINE F32 exp(F32 x) {
   return hn::Mul(fused(parts.fraction, scale, scale), power_of_two(hn::Sub(exponent, half)));
 }
 
-/// Below this, exp is subnormal, and arithmetic on subnormals is slow on many processors.
-inline constexpr float kSmallestExpArgument = -87.0F;
+/// 2^(x * factor), for a product from -127 to 127. It is 0 below -126.5.
+HWY_INLINE F32 exp2_of_product(F32 x, float factor) {
+  // The sum ends in the biased exponent of the nearest power of two.
+  const F32 bias = splat(kRoundingShift + 127);
+  const F32 shifted = fused(x, splat(factor), bias);
+  const F32 r = fused(x, splat(factor), hn::Sub(bias, shifted));
+  const F32 fraction = polynomial(r, 0.00132647952F, 0.00967153786F, 0.0555073382F, 0.240222417F,
+                                  0.693146977F, 1.0F);
+  return hn::Mul(fraction, hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kI32, shifted))));
+}
 
-/// exp(x) for x up to 88, with results that would be subnormal taken as 0.
+/// A shorter exp for x up to 88, whose relative error grows to 1.5e-6 at either end. It gives 0 in
+/// place of nearly all subnormals, on which many processors are slow.
 HWY_INLINE F32 exp_flushed(F32 x) {
-  const F32 smallest = splat(kSmallestExpArgument);
-  const ExpParts parts = split_exp(at_least(x, smallest));
-  const F32 scale = power_of_two(parts.exponent);
-  return hn::IfThenZeroElse(hn::Lt(x, smallest), fused(parts.fraction, scale, scale));
+  return exp2_of_product(at_least(x, splat(-88)), std::numbers::log2e_v<float>);
 }
 
 /// exp(x) - 1 for x up to 88.
@@ -164,14 +170,14 @@ HWY_INLINE F32 tanh(F32 x) {
   return hn::CopySign(hn::Div(e, hn::Add(e, splat(2))), x);
 }
 
-/// log(erfc(t)) for t >= 0: a minimax fit up to where erf(t) rounds to 1, which keeps falling.
-HWY_INLINE F32 log_erfc(F32 t) {
-  return hn::Mul(t,
-                 polynomial(t, -4.06537995e-05F, 0.000380593185F, -0.00125056043F, -0.000207412081F,
-                            0.0193229647F, -0.102814863F, -0.636616428F, -1.12837921F));
+HWY_INLINE F32 erf(F32 x) {
+  const F32 t = hn::Abs(x);
+  // A minimax fit of log(erfc(t)) / t up to where erf(t) rounds to 1. It keeps falling beyond.
+  const F32 slope =
+      polynomial(t, -4.06537995e-05F, 0.000380593185F, -0.00125056043F, -0.000207412081F,
+                 0.0193229647F, -0.102814863F, -0.636616428F, -1.12837921F);
+  return hn::CopySign(expm1(hn::Mul(t, slope)), x);
 }
-
-HWY_INLINE F32 erf(F32 x) { return hn::CopySign(expm1(log_erfc(hn::Abs(x))), x); }
 
 }  // namespace octavo::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

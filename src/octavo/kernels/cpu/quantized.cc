@@ -5,6 +5,7 @@
 #include "octavo/kernels/cpu/dispatch.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "octavo/kernels/cpu/quantized.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 
 #include "octavo/kernels/cpu/math-inl.h"
@@ -18,6 +19,8 @@ constexpr int kBytes = 4 * kLanes;
 void quantize(Affine affine, const float* from, uint8_t* to, int64_t count) {
   // A true division, since a product with the reciprocal would round some ties the other way.
   for_each_vector(count, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+    // A model's input usually comes from beyond the core's own caches.
+    hwy::Prefetch(from + i + 512);
     const F32 steps = hn::Div(load_floats(from + i, lanes), splat(affine.scale));
     store_quantized(steps, affine.zero_point, to + i, lanes);
   });

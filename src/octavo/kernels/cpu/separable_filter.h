@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "octavo/kernels/cpu/blend.h"
@@ -10,13 +11,18 @@ namespace octavo::cpu {
 
 /// What each index along one axis of the output takes from that axis of the input.
 struct AxisTaps {
-  std::vector<Tap> taps;              ///< Their offsets are indices along the axis.
-  std::vector<int64_t> starts = {0};  ///< Output i has the taps from starts[i] to starts[i + 1].
+  std::vector<Tap> taps;
+  std::vector<TapRun> runs;  ///< One for each output.
 
   static AxisTaps identity(int64_t size);
-  /// Gives the next output the taps that were added since the last.
-  void end_output() { starts.push_back(std::ssize(taps)); }
-  int64_t outputs() const { return std::ssize(starts) - 1; }
+  /// Adds an output, whose taps' offsets are indices along the axis. It shares the list of the
+  /// output before if the two differ only by a shift, as a sliding window's do.
+  void add(std::vector<Tap> output);
+
+  int64_t outputs() const { return std::ssize(runs); }
+  Tap tap(const TapRun& run, int64_t index) const {
+    return {run.origin + taps[run.first + index].offset, taps[run.first + index].weight};
+  }
 };
 
 /// Pooling and resampling: a weighted sum or a maximum that is taken one axis at a time.
@@ -35,12 +41,14 @@ class SeparableFilter {
 
  private:
   std::span<const Tap> taps_of_row(int64_t row, Tap* taps) const;
+  void write_row(const std::byte* combined, std::byte* to, int64_t row, float* staged) const;
 
   std::vector<AxisTaps> axes_;  ///< With offsets in elements.
   Codec input_;
   Codec output_;
   bool maximum_;
   BlendKernels kernels_;
+  std::optional<Shuffles> shuffles_;  ///< In place of the last axis's taps.
   int64_t rows_ = 1;
   int64_t channels_ = 1;
   int64_t input_row_ = 0;  ///< In elements.

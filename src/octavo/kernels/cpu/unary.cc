@@ -48,8 +48,12 @@ HWY_INLINE F32 sign(F32 x) {
 }
 
 HWY_INLINE F32 gelu(F32 x) {
-  const F32 t = hn::Mul(hn::Abs(x), splat(std::numbers::sqrt2_v<float> / 2));
-  const F32 tail = hn::Mul(exp_flushed(log_erfc(t)), splat(0.5F));
+  const F32 t = hn::Abs(x);
+  // A minimax fit of log2 of the normal distribution's tail, which is below 1e-9 from 6 on.
+  const F32 logarithm =
+      polynomial(t, 6.46656521e-06F, -3.61761164e-05F, -0.000479495464F, 0.00747760029F,
+                 -0.0527529829F, -0.459136243F, -1.15111166F, -1.0F);
+  const F32 tail = hn::IfThenElseZero(hn::Lt(t, splat(6)), exp2_of_product(logarithm, 1));
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
 }
 
