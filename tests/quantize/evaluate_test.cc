@@ -118,7 +118,9 @@ TEST(Evaluate, MatchesPortsByName) {
   for (const std::string name : {"b", "a"}) {
     reference.output(reference.input({1, 3}, name), name + "_out");
   }
-  EXPECT_EQ(compare(model, &reference, SampleList(model, 2)).worst_sqnr(), kExactSqnr);
+  const Evaluation evaluation = compare(model, &reference, SampleList(model, 20));
+  EXPECT_EQ(evaluation.worst_sqnr(), kExactSqnr);
+  EXPECT_EQ(evaluation.agreement, 1.0);
 }
 
 TEST(Evaluate, RefusesWhatCannotBeMeasured) {

@@ -95,6 +95,22 @@ TEST(Placement, LeavesHeadsAndExposedFeaturesInFloat) {
   EXPECT_TRUE(reads_float(net, "joined"));
 }
 
+TEST(Placement, LeavesTheDecodingOfBoxesFromDistributionsInFloat) {
+  Net net;
+  const ValueId bins = net.add(op::Softmax{2}, {net.conv("head", net.input({1, 3, 16, 4}))});
+  net.output(net.conv("expectation", net.add(op::Transpose{{0, 2, 1, 3}}, {bins}), 1));
+  EXPECT_EQ(placed(net), "x");
+}
+
+TEST(Placement, QuantizesAConvolutionBeforeAFloatOpUnlessThatNormalizes) {
+  Net net;
+  const ValueId wave = net.unary("sine", UnaryKind::Sin, net.conv("c1", net.input({1, 3, 4, 4})));
+  const ValueId normed =
+      net.add(op::GroupNorm{4}, {net.conv("c2", wave), net.random({4}), net.random({4})}, "norm");
+  net.output(net.conv("c3", normed));
+  EXPECT_EQ(placed(net), "x c1 sine norm");
+}
+
 TEST(Placement, QuantizesOnlyTheLayerInputsOfATransformer) {
   Net net;
   const ValueId x = net.input({1, 5, 8});

@@ -200,6 +200,31 @@ TEST(Quantize, RefusesDataOnlyIfEveryInputIsConstant) {
   EXPECT_EQ(run(net, samples).report.integer_layers, 1);
 }
 
+TEST(Quantize, GuessesNoRangeForAnInputThatWasAlwaysZero) {
+  Net net;
+  const ValueId update = net.dense("update", net.input({4, 8}));
+  net.output(net.sum("sum", update, net.dense("recur", net.input({4, 8}, "state"))));
+  SampleList samples(net, 10);
+  for (data::Sample& sample : samples.list)
+    sample.inputs[1] = Tensor::zeros(DType::Float32, {4, 8});
+  EXPECT_THAT(run(net, samples).report.float_layers,
+              ElementsAre(Field(&FloatLayer::name, "recur")));
+  EXPECT_THAT([&] { run(net, samples, {.strict = true}); }, throws_with("'recur'", "was zero"));
+}
+
+TEST(Quantize, MeasuresALayerInputThatDependsOnlyOnShapes) {
+  Net net;
+  const ValueId x = net.input({kOpen, 8});
+  const ValueId queries = net.add(op::Expand{}, {net.random({1, 8}), net.add(op::ShapeOf{}, {x})});
+  net.output(net.sum("sum", net.dense("from_queries", queries), net.dense("from_x", x)));
+  Random random(6);
+  SampleList samples;
+  for (int i = 0; i < 20; ++i) samples.add({random_tensor(random, {1 + (i % 3), 8})});
+  const Report report = run(net, samples).report;
+  EXPECT_EQ(report.integer_layers, 2);
+  EXPECT_GT(report.check.worst_sqnr(), 30);
+}
+
 TEST(Quantize, RefusesBeforeReadingData) {
   const Net net = two_layers();
   const auto refuses = [](const Graph& graph, const Options& options = {}) {
@@ -237,7 +262,7 @@ TEST(Quantize, KeepsMatchingLayersInFloat) {
 
 TEST(Quantize, FailsRatherThanGiveAModelWithNoIntegerLayer) {
   EXPECT_THAT([] { run(two_layers(), {.min_sqnr = 90}); },
-              throws_with("output 'y'", "90 dB", "no layer in INT8"));
+              throws_with("output 'y'", "90 dB", "any layer is INT8"));
 }
 
 TEST(Fallback, FindsAFewHarmfulLayersAmongManyInBoundedTrials) {

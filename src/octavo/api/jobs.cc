@@ -30,9 +30,9 @@ void use_stored_preprocessing(const std::map<std::string, std::string>& metadata
 /// The size of a classifier's class axis, or 0.
 int64_t class_count(const Model& model) {
   Graph graph = model.graph();
-  const std::optional<size_t> scores = quantizer::add_taps(graph).class_scores;
-  if (!scores) return 0;
-  Shape sizes = graph.output_infos().at(*scores).shape;
+  const std::map<size_t, size_t> scores = quantizer::add_taps(graph).class_scores;
+  if (scores.empty()) return 0;
+  Shape sizes = graph.output_infos().at(scores.begin()->second).shape;
   if (sizes.size() > 1) sizes.erase(sizes.begin());
   return std::max<int64_t>(std::ranges::max(sizes), 0);
 }

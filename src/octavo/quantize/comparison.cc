@@ -44,12 +44,15 @@ struct Pair {
   size_t expected = 0;
 };
 
-std::vector<Pair> pair_taps(const Subject& model, const Subject& reference) {
+std::span<const TensorInfo> own_outputs(const Subject& subject) {
+  return std::span(subject.plan.outputs()).first(subject.taps.outputs.size());
+}
+
+std::vector<Pair> pair_taps(const Subject& model, const Subject& reference,
+                            std::span<const size_t> matches) {
   const std::vector<TensorInfo>& ours = model.plan.outputs();
   const std::vector<TensorInfo>& theirs = reference.plan.outputs();
-  const std::vector<size_t> matches =
-      match_ports(std::span(ours).first(model.taps.outputs.size()),
-                  std::span(theirs).first(reference.taps.outputs.size()), "outputs");
+
   const auto fit = [&](const Tap& actual, const Tap& expected) {
     return may_be_equal(ours[actual.index].shape, theirs[expected.index].shape) &&
            actual.part.empty() == expected.part.empty();
@@ -106,10 +109,12 @@ Energy energy_of(const Pair& pair, const Tensor& actual, const Tensor& expected)
   return energy;
 }
 
-std::optional<ClassScores> scores_of(const Subject* subject, const std::vector<Tensor>& outputs,
-                                     int64_t items) {
-  if (subject == nullptr || !subject->taps.class_scores) return std::nullopt;
-  return ClassScores(outputs[*subject->taps.class_scores], items);
+/// The scores behind one of the subject's own outputs, if it has any.
+std::optional<ClassScores> scores_of(const Subject& subject, size_t output,
+                                     const std::vector<Tensor>& results, int64_t items) {
+  const auto found = subject.taps.class_scores.find(output);
+  if (found == subject.taps.class_scores.end()) return std::nullopt;
+  return ClassScores(results[found->second], items);
 }
 
 }  // namespace
@@ -122,12 +127,16 @@ Subject make_subject(Graph graph) {
 Evaluation Comparison::measure(const Subject& model, const Job& job, std::string_view stage) {
   std::vector<const Plan*> plans = {&model.plan};
   std::vector<size_t> reference_inputs;
+  std::vector<size_t> reference_outputs;
   std::vector<Pair> pairs;
   if (reference_ != nullptr) {
     plans.push_back(&reference_->plan);
     reference_inputs = match_ports(reference_->plan.inputs(), model.plan.inputs(), "inputs");
-    pairs = pair_taps(model, *reference_);
+    reference_outputs = match_ports(own_outputs(model), own_outputs(*reference_), "outputs");
+    pairs = pair_taps(model, *reference_, reference_outputs);
   }
+  const size_t classes =
+      model.taps.class_scores.empty() ? 0 : model.taps.class_scores.begin()->first;
   const auto run_reference = [&](const Visit& visit) -> std::vector<Tensor> {
     if (reference_ == nullptr) return {};
     if (visit.index < std::ssize(kept_)) return kept_[visit.index];
@@ -146,8 +155,11 @@ Evaluation Comparison::measure(const Subject& model, const Job& job, std::string
     for (const Pair& pair : pairs) {
       tally.energies.push_back(energy_of(pair, actual[pair.actual], expected[pair.expected]));
     }
-    const auto scores = scores_of(&model, actual, sample.items);
-    const auto reference_scores = scores_of(reference_, expected, sample.items);
+    const auto scores = scores_of(model, classes, actual, sample.items);
+    const auto reference_scores =
+        reference_ == nullptr
+            ? std::nullopt
+            : scores_of(*reference_, reference_outputs[classes], expected, sample.items);
     if (scores && reference_scores) tally.agreement = scores->agreement(*reference_scores);
     if (labels_ == Labels::Score) {
       if (scores) tally.hits = scores->hits(sample.labels);

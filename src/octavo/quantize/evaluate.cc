@@ -19,7 +19,7 @@ Evaluation evaluate(const Graph& model, const Graph* reference, const data::Samp
   std::optional<Subject> other;
   if (reference != nullptr) {
     other = make_subject(*reference);
-  } else if (!subject.taps.class_scores) {
+  } else if (subject.taps.class_scores.empty()) {
     fail(
         "there is nothing to measure: no output of the model is a row of class scores. Give a "
         "model to compare with (--against)");

@@ -7,10 +7,27 @@
 
 namespace octavo::quantizer {
 
+namespace {
+
+/// Whether the node turns a softmax into one number. That is how detectors decode a box's edge.
+bool takes_expectation(const Graph& graph, const Node& node) {
+  if (!graph.fact(node.output()).dims[channel_axis(graph, node)].is(1)) return false;
+  const Node* source = graph.producer(node.inputs[0]);
+  while (source != nullptr &&
+         source->is<op::Reshape, op::Squeeze, op::Unsqueeze, op::Transpose>()) {
+    source = graph.producer(source->inputs[0]);
+  }
+  return source != nullptr && source->is<op::Softmax>();
+}
+
+}  // namespace
+
 bool is_layer(const Graph& graph, const Node& node) {
-  if (node.is<op::Conv, op::ConvTranspose>()) return true;
-  return node.is<op::MatMul>() &&
-         (graph.constant(node.inputs[0]) != nullptr || graph.constant(node.inputs[1]) != nullptr);
+  const auto is_constant = [&](ValueId value) { return graph.constant(value) != nullptr; };
+  const bool weighted = node.is<op::MatMul>()
+                            ? is_constant(node.inputs[0]) || is_constant(node.inputs[1])
+                            : node.is<op::Conv, op::ConvTranspose>();
+  return weighted && !takes_expectation(graph, node);
 }
 
 std::string why_float(const Graph& graph, const Node& layer) {
@@ -38,8 +55,8 @@ bool is_embedding(const Graph& graph, const Node& node) {
          table->size() >= kLeastElements && table->shape()[1] >= kLeastRowLength;
 }
 
-int input_channel_axis(const Graph& graph, const Node& layer) {
-  return layout_of(layer.op) == Layout::ChannelsFirst ? 1 : graph.fact(layer.inputs[0]).rank() - 1;
+int channel_axis(const Graph& graph, const Node& layer) {
+  return layout_of(layer.op) == Layout::ChannelsFirst ? 1 : graph.fact(layer.output()).rank() - 1;
 }
 
 NodeSet nodes_matching(const Graph& graph, const std::string& pattern) {

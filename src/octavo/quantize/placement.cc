@@ -18,6 +18,11 @@ bool pads_with_other_than_zero(const Graph& graph, const Node& node) {
   return value == nullptr || value->values<float>()[0] != 0;
 }
 
+/// These scale each row or channel up by its own size, and its rounding error with it.
+bool magnifies_errors(const Node& node) {
+  return node.is<op::Softmax, op::LayerNorm, op::GroupNorm>();
+}
+
 /// The target's role for the op, adjusted for what this node's operands make of it.
 Role role_of(const Graph& graph, const Target& target, const Node& node) {
   const auto rule = target.roles.find(op_name(node.op));
@@ -48,7 +53,7 @@ class Placer {
       if (in_float.contains(id)) continue;
       const Node& node = graph.nodes()[id];
       nodes_[id].role = role_of(graph, target, node);
-      if (is_layer(graph, node) && why_float(graph, node).empty()) {
+      if (is_layer(graph, node)) {
         nodes_[id].integer_layer = true;
         values_[node.inputs[0]].cheap = true;
       }
@@ -75,7 +80,7 @@ class Placer {
     bool cheap = false;       // Quantizing it adds next to no error that is not there anyway.
     bool from_layer = false;  // It comes from an integer convolution through integer ops.
     bool wanted = false;      // An integer layer or op reads it.
-    bool to_layer = false;    // An integer layer's input is computed from it, not through Softmax.
+    bool to_layer = false;    // It leads to an integer layer, through no op that magnifies errors.
   };
 
   /// Whether a node's input holds the elements that it works on, and not sizes or parameters.
@@ -141,7 +146,7 @@ class Placer {
 
   bool passes_to_layer(NodeId id) const {
     const Node& node = graph_.nodes()[id];
-    if (in_float_.contains(id) || is_layer(graph_, node) || node.is<op::Softmax>()) return false;
+    if (in_float_.contains(id) || is_layer(graph_, node) || magnifies_errors(node)) return false;
     return std::ranges::any_of(node.outputs, [&](ValueId output) {
       return values_[output].to_layer && graph_.fact(output).dtype == DType::Float32;
     });
@@ -151,7 +156,7 @@ class Placer {
     const Node& node = graph_.nodes()[id];
     const NodeState& state = nodes_[id];
     const bool between_layers = passes_to_layer(id);
-    if (state.integer_layer || (between_layers && is_embedding(graph_, node))) {
+    if (state.integer_layer || (is_embedding(graph_, node) && !in_float_.contains(id))) {
       placement.weighted.insert(id);
     }
     if (state.integer && state.role == Role::Moves) {

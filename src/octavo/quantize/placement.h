@@ -4,7 +4,8 @@
 //                        \___________/
 //
 // Integer layers read quantized inputs, and the ops between them stay in integers where the target
-// allows. A MatMul's result, and whatever leads to no further layer, stays in float.
+// allows. A MatMul's result, a normalization's input, and whatever leads to no further layer stay
+// in float.
 #pragma once
 
 #include <vector>
@@ -27,8 +28,9 @@ struct Placement {
   std::vector<bool> quantized(const Graph& graph) const;
 };
 
-/// `in_float` nodes keep their float weights and read their inputs as computed. Adding to them
-/// never quantizes a value that was not quantized before.
+/// `in_float` nodes keep their float weights and read their inputs as computed. They include every
+/// layer that has no integer form. Adding to them never quantizes a value that was not quantized
+/// before.
 Placement place(const Graph& graph, const Target& target, const NodeSet& in_float);
 
 /// Only the part of `placement` that `nodes` are to blame for: their weights, their inputs, and

@@ -8,33 +8,12 @@
 #include "octavo/ir/verify.h"
 #include "octavo/quantize/comparison.h"
 #include "octavo/quantize/fallback.h"
+#include "octavo/quantize/float_nodes.h"
 #include "octavo/quantize/rewrite.h"
 #include "octavo/quantize/split.h"
 
 namespace octavo::quantizer {
 namespace {
-
-/// Why each layer that is not in the placement stays in float. `reasons` has some of them.
-std::vector<FloatLayer> list_float_layers(const Graph& graph,
-                                          const std::map<NodeId, std::string>& reasons) {
-  std::vector<FloatLayer> layers;
-  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
-    const Node& node = graph.nodes()[id];
-    std::string reason = is_layer(graph, node) ? why_float(graph, node) : "";
-    if (reasons.contains(id) && (is_layer(graph, node) || is_embedding(graph, node))) {
-      reason = reasons.at(id);
-    }
-    if (!reason.empty()) layers.push_back({node.name, reason});
-  }
-  return layers;
-}
-
-std::string describe(const std::vector<FloatLayer>& layers) {
-  std::string text;
-  for (const FloatLayer& layer : layers)
-    text += fmt::format("\n  '{}': {}", layer.name, layer.reason);
-  return text;
-}
 
 std::string describe_shortfall(const Evaluation& check, double floor) {
   const OutputQuality& worst = *std::ranges::min_element(check.outputs, {}, &OutputQuality::sqnr);
@@ -43,35 +22,6 @@ std::string describe_shortfall(const Evaluation& check, double floor) {
       "floor of {} dB",
       worst.output, worst.part.empty() ? "" : fmt::format(" (at '{}')", worst.part), worst.sqnr,
       floor);
-}
-
-/// The nodes that are to stay in float, each with the reason.
-class FloatNodes {
- public:
-  void add(const NodeSet& nodes, const std::string& reason) {
-    for (const NodeId id : nodes) reasons_.try_emplace(id, reason);
-  }
-  NodeSet with(NodeSet more = {}) const {
-    for (const auto& [id, reason] : reasons_) more.insert(id);
-    return more;
-  }
-  const std::map<NodeId, std::string>& reasons() const { return reasons_; }
-
- private:
-  std::map<NodeId, std::string> reasons_;
-};
-
-FloatNodes asked_for_in_float(const Graph& graph, const Options& options) {
-  FloatNodes nodes;
-  for (const std::string& pattern : options.keep_float) {
-    nodes.add(nodes_matching(graph, pattern), fmt::format("it matches keep_float '{}'", pattern));
-  }
-  return nodes;
-}
-
-int64_t count_layers(const Graph& graph, const Placement& placement) {
-  return std::ranges::count_if(placement.weighted,
-                               [&](NodeId id) { return is_layer(graph, graph.nodes()[id]); });
 }
 
 void require_valid(const Options& options) {
@@ -97,10 +47,11 @@ class Quantizer {
         options_(options),
         target_(find_target(options.target)),
         job_(job),
-        in_float_(asked_for_in_float(graph, options)),
-        placement_(place(graph, target_, in_float_.with())),
+        in_float_(graph, options.keep_float),
+        placement_(place(graph, target_, in_float_.nodes())),
         reference_(compile_reference()),
         statistics_(collect(reference_.plan, probes_, calibration, job)) {
+    keep_in_float(layers_without_range(), "its input was zero in every calibration sample");
     tuning_.method = options.method == Method::Auto ? Method::Mse : options.method;
     if (options.effort == Effort::Full) tune(calibration);
   }
@@ -109,8 +60,8 @@ class Quantizer {
     Comparison comparison(&reference_, samples, labels);
     const auto build_and_check = [&] {
       Result result{build(placement_)};
-      result.report = {tuning_.method, statistics_.items, count_layers(graph_, placement_),
-                       list_float_layers(graph_, in_float_.reasons()),
+      result.report = {tuning_.method, statistics_.items, in_float_.integer_layers(),
+                       in_float_.layers(),
                        comparison.measure(make_subject(result.graph), job_, "checking")};
       return result;
     };
@@ -131,12 +82,31 @@ class Quantizer {
     return {std::move(taps), cpu::compile(instrumented)};
   }
 
+  /// A streaming model's state, say, fed as zeros. Any range for it would be a guess.
+  NodeSet layers_without_range() const {
+    NodeSet layers;
+    for (const NodeId id : placement_.weighted) {
+      const Node& node = graph_.nodes()[id];
+      if (is_layer(graph_, node) &&
+          statistics_.histogram_of(graph_, node.inputs[0]).range() == Range{}) {
+        layers.insert(id);
+      }
+    }
+    return layers;
+  }
+
+  void keep_in_float(const NodeSet& nodes, const std::string& reason) {
+    in_float_.add(nodes, reason);
+    in_float_.require_allowed(options_.strict);
+    placement_ = place(graph_, target_, in_float_.nodes());
+  }
+
   Graph build(const Placement& placement) const {
     return rewrite(graph_,
                    make_recipe(graph_, placement, statistics_, tuning_, target_, job_.pool));
   }
 
-  /// Measures a candidate as one step of `stage`.
+  /// Measures a candidate, without reporting progress.
   Evaluation trial(const Placement& placement, Comparison& comparison) const {
     const Progress silent;
     return comparison.measure(make_subject(build(placement)), {job_.pool, silent}, "");
@@ -199,13 +169,14 @@ class Quantizer {
     int64_t done = 0;
     const std::optional<NodeSet> kept = fewest_that_pass(ranked, [&](const NodeSet& layers) {
       job_.report("choosing float layers", done++, 0);
-      const Placement placement = place(graph_, target_, in_float_.with(layers));
-      return count_layers(graph_, placement) > 0 && passes(trial(placement, comparison));
+      FloatNodes more = in_float_;
+      more.add(layers, "on trial");
+      return more.integer_layers() > 0 &&
+             passes(trial(place(graph_, target_, more.nodes()), comparison));
     });
-    if (!kept) fail("{}, and reaches it only with no layer in INT8. {}", shortfall, kAdvice);
-    in_float_.add(*kept,
-                  fmt::format("with it in INT8, an output is below {} dB", options_.min_sqnr));
-    placement_ = place(graph_, target_, in_float_.with());
+    if (!kept) fail("{}, and stays below it while any layer is INT8. {}", shortfall, kAdvice);
+    keep_in_float(*kept, fmt::format("it is among the layers that took an output below {} dB",
+                                     options_.min_sqnr));
   }
 
   const Graph& graph_;
@@ -230,19 +201,7 @@ void require_quantizable(const Graph& graph, const Options& options) {
       fail("the model is already quantized: it has {}. Give the float model", describe(node));
     }
   }
-  const FloatNodes in_float = asked_for_in_float(graph, options);
-  const std::vector<FloatLayer> float_layers = list_float_layers(graph, in_float.reasons());
-  if (count_layers(graph, place(graph, find_target(options.target), in_float.with())) == 0) {
-    if (float_layers.empty()) {
-      fail(
-          "there is nothing to quantize: the model has no Conv, ConvTranspose or MatMul with "
-          "constant weights");
-    }
-    fail("there is nothing to quantize: every layer would stay in float{}", describe(float_layers));
-  }
-  if (options.strict && !float_layers.empty()) {
-    fail("strict allows no float layer, but these have no integer form:{}", describe(float_layers));
-  }
+  FloatNodes(graph, options.keep_float).require_allowed(options.strict);
 }
 
 Result quantize(const Graph& graph, const data::Samples& samples, const data::Samples* eval_samples,

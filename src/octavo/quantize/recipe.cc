@@ -48,12 +48,6 @@ void for_each_reading(const Graph& graph, const Placement& placement, const Visi
   }
 }
 
-/// A value that was not probed holds elements of one that was.
-const Histogram& histogram_of(const Graph& graph, const Statistics& statistics, ValueId value) {
-  while (!statistics.histograms.contains(value)) value = graph.producer(value)->inputs.front();
-  return statistics.histograms.at(value);
-}
-
 /// Gives a Concat's inputs its output's range, which makes it a plain copy, where that costs
 /// little.
 void share_across_concats(const Graph& graph, const Placement& placement,
@@ -90,7 +84,7 @@ std::map<ValueId, Range> choose_ranges(const Graph& graph, const Placement& plac
     ++readings[origin];
   });
   for (auto& [value, range] : ranges) {
-    range = choose_range(histogram_of(graph, statistics, value), range, method, target);
+    range = choose_range(statistics.histogram_of(graph, value), range, method, target);
   }
   share_across_concats(graph, placement, readings, ranges);
   return ranges;

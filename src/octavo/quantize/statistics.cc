@@ -90,6 +90,11 @@ class SharedHistogram {
 
 }  // namespace
 
+const Histogram& Statistics::histogram_of(const Graph& graph, ValueId value) const {
+  while (!histograms.contains(value)) value = graph.producer(value)->inputs.front();
+  return histograms.at(value);
+}
+
 Probes add_probes(Graph& graph, const Placement& placement) {
   Probes probes;
   const std::vector<bool> quantized = placement.quantized(graph);
@@ -107,14 +112,13 @@ void add_mean_probes(Graph& graph, const Placement& placement, Probes& probes) {
     const Node& layer = graph.nodes()[id];
     if (!layer.is<op::Conv, op::MatMul>()) continue;
     const ValueId input = layer.inputs[0];
-    const int channel_axis = input_channel_axis(graph, layer);
-    const auto [output, is_new] =
-        outputs.try_emplace({input, channel_axis}, graph.outputs().size());
+    const int channels = channel_axis(graph, layer);
+    const auto [output, is_new] = outputs.try_emplace({input, channels}, graph.outputs().size());
     probes.mean_outputs[id] = output->second;
     if (!is_new) continue;
     op::Reduce mean{op::Reduce::Kind::Mean, {}, true};
     for (int axis = 0; axis < graph.fact(input).rank(); ++axis) {
-      if (axis != channel_axis) mean.axes.push_back(axis);
+      if (axis != channels) mean.axes.push_back(axis);
     }
     const std::string name = fmt::format("octavo/mean/{}", output->second);
     graph.add_output(name, graph.add(mean, {input}, name));

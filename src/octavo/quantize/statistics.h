@@ -16,6 +16,9 @@ struct Statistics {
   std::map<ValueId, Histogram> histograms;
   /// For each layer whose means were asked for: the mean of each channel of its input.
   std::map<NodeId, std::vector<double>> input_means;
+
+  /// For any quantized value: its own histogram, or that of the value whose elements it holds.
+  const Histogram& histogram_of(const Graph& graph, ValueId value) const;
 };
 
 /// Where a graph gives up its statistics.

@@ -1,6 +1,7 @@
 #include "octavo/quantize/taps.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "octavo/base/error.h"
@@ -113,25 +114,29 @@ class PartFinder {
 };
 
 /// Whether the value looks like [items, classes], give or take axes of size 1.
-bool has_row_of_scores(const Fact& fact) {
-  if (fact.rank() == 0) return false;
-  if (fact.rank() == 1) return fact.dims[0].is_constant() && fact.dims[0].constant() > 1;
-  return std::count_if(fact.dims.begin() + 1, fact.dims.end(),
-                       [](const Dim& size) { return !size.is(1); }) == 1;
+bool has_row_of_scores(const Graph& graph, ValueId value) {
+  const Dims& dims = graph.fact(value).dims;
+  if (dims.empty()) return false;
+  if (dims.size() == 1) return dims[0].is_constant() && dims[0].constant() > 1;
+  const auto has_as_many_items = [&](const Port& input) {
+    const Dims& input_dims = graph.fact(input.value).dims;
+    return !input_dims.empty() && same(input_dims[0], dims[0]);
+  };
+  if (dims[0].is_constant() && !dims[0].is(1) &&
+      std::ranges::none_of(graph.inputs(), has_as_many_items)) {
+    return false;
+  }
+  return std::count_if(dims.begin() + 1, dims.end(), [](const Dim& size) { return !size.is(1); }) ==
+         1;
 }
 
-std::optional<ValueId> class_scores(const Graph& graph, const PartFinder& finder) {
-  for (const Port& output : graph.outputs()) {
-    ValueId value = output.value;
-    const Node* arg = graph.produced_by<op::ArgReduce>(finder.source({value}).value);
-    if (arg != nullptr && arg->as<op::ArgReduce>()->largest) value = arg->inputs[0];
-    const Node* producer = graph.producer(value);
-    const bool integer_scores = producer != nullptr && producer->is<op::Quantize>();
-    if ((finder.is_smooth(value) || integer_scores) && has_row_of_scores(graph.fact(value))) {
-      return value;
-    }
-  }
-  return std::nullopt;
+std::optional<ValueId> class_scores(const Graph& graph, const PartFinder& finder, ValueId value) {
+  const Node* arg = graph.produced_by<op::ArgReduce>(finder.source({value}).value);
+  if (arg != nullptr && arg->as<op::ArgReduce>()->largest) value = arg->inputs[0];
+  const bool are_scores =
+      finder.is_smooth(value) || graph.produced_by<op::Quantize>(value) != nullptr;
+  if (!are_scores || !has_row_of_scores(graph, value)) return std::nullopt;
+  return value;
 }
 
 size_t output_index(Graph& graph, ValueId value) {
@@ -145,10 +150,13 @@ size_t output_index(Graph& graph, ValueId value) {
 
 Taps add_taps(Graph& graph) {
   const PartFinder finder(graph);
-  const std::optional<ValueId> scores = class_scores(graph, finder);
+
   const std::vector<Port> outputs = graph.outputs();
   Taps taps;
   for (const Port& output : outputs) {
+    if (const std::optional<ValueId> scores = class_scores(graph, finder, output.value)) {
+      taps.class_scores[taps.outputs.size()] = output_index(graph, *scores);
+    }
     std::vector<Tap>& list = taps.outputs.emplace_back();
     for (const Part& part : finder.parts_of(output.value)) {
       ValueId value = part.value;
@@ -160,7 +168,7 @@ Taps add_taps(Graph& graph) {
                       part.value == output.value ? "" : graph.value(part.value).name});
     }
   }
-  if (scores) taps.class_scores = output_index(graph, *scores);
+
   return taps;
 }
 

@@ -4,7 +4,7 @@
 // large ones, and an index is either right or arbitrary. The tensors before those ops show it.
 #pragma once
 
-#include <optional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -20,8 +20,9 @@ struct Tap {
 struct Taps {
   /// For each of the model's own outputs, which come first, the tensors to measure.
   std::vector<std::vector<Tap>> outputs;
-  /// If the model is a classifier: the index of an output with a row of scores for each item.
-  std::optional<size_t> class_scores;
+  /// For those that are a row of scores for each item, or the top class of one: the index of the
+  /// scores among the graph's outputs. A classifier is judged by the first.
+  std::map<size_t, size_t> class_scores;
 };
 
 /// Makes those tensors further outputs of the graph. Ids stay as they are.

@@ -1,0 +1,60 @@
+#include "octavo/quantize/float_nodes.h"
+
+#include "octavo/base/error.h"
+
+namespace octavo::quantizer {
+
+FloatNodes::FloatNodes(const Graph& graph, const std::vector<std::string>& patterns)
+    : graph_(graph) {
+  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+    const Node& node = graph.nodes()[id];
+    if (!is_layer(graph, node)) continue;
+    if (const std::string reason = why_float(graph, node); !reason.empty()) add({id}, reason);
+  }
+  for (const std::string& pattern : patterns) {
+    add(nodes_matching(graph, pattern), fmt::format("it matches keep_float '{}'", pattern));
+  }
+}
+
+void FloatNodes::add(const NodeSet& nodes, const std::string& reason) {
+  for (const NodeId id : nodes) reasons_.try_emplace(id, reason);
+}
+
+NodeSet FloatNodes::nodes() const {
+  NodeSet nodes;
+  for (const auto& [id, reason] : reasons_) nodes.insert(id);
+  return nodes;
+}
+
+std::vector<FloatLayer> FloatNodes::layers() const {
+  std::vector<FloatLayer> layers;
+  for (const auto& [id, reason] : reasons_) {
+    const Node& node = graph_.nodes()[id];
+    if (is_layer(graph_, node) || is_embedding(graph_, node)) layers.push_back({node.name, reason});
+  }
+  return layers;
+}
+
+int64_t FloatNodes::integer_layers() const {
+  int64_t count = 0;
+  for (NodeId id = 0; id < std::ssize(graph_.nodes()); ++id) {
+    if (is_layer(graph_, graph_.nodes()[id]) && !reasons_.contains(id)) ++count;
+  }
+  return count;
+}
+
+void FloatNodes::require_allowed(bool strict) const {
+  std::string list;
+  for (const FloatLayer& layer : layers())
+    list += fmt::format("\n  '{}': {}", layer.name, layer.reason);
+  if (integer_layers() == 0) {
+    fail("there is nothing to quantize: {}",
+         list.empty() ? "the model has no Conv, ConvTranspose or MatMul with constant weights"
+                      : "every layer would stay in float" + list);
+  }
+  if (strict && !list.empty()) {
+    fail("strict allows no float layer; leave it out to keep these in float:{}", list);
+  }
+}
+
+}  // namespace octavo::quantizer

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "octavo/quantize/layers.h"
+#include "octavo/quantize/report.h"
+
+namespace octavo::quantizer {
+
+/// The nodes that are to stay in float, each with the reason.
+class FloatNodes {
+ public:
+  /// Starts with the layers that have no integer form, and the nodes that match the patterns.
+  /// `graph` must outlive this.
+  FloatNodes(const Graph& graph, const std::vector<std::string>& patterns);
+
+  /// A node keeps the first reason that it is given.
+  void add(const NodeSet& nodes, const std::string& reason);
+
+  NodeSet nodes() const;
+  /// Those that have weights, in running order.
+  std::vector<FloatLayer> layers() const;
+  /// How many of the graph's layers are left.
+  int64_t integer_layers() const;
+
+  /// Throws InputError if no layer is left or, with `strict`, if any is in float.
+  void require_allowed(bool strict) const;
+
+ private:
+  const Graph& graph_;
+  std::map<NodeId, std::string> reasons_;
+};
+
+}  // namespace octavo::quantizer
