@@ -124,7 +124,8 @@ Terms split(NodeReader& node) {
     parts.push_back(x.slice(axis, begin, end));
     begin = end;
   }
-  if (sizes && begin.constant() && differ(x.dim(axis), begin.constant()->values<int64_t>()[0])) {
+  const Tensor* total = begin.constant();
+  if (sizes && total != nullptr && differ(x.dim(axis), total->values<int64_t>()[0])) {
     fail("its parts do not add up to axis {} of {}", axis, to_string(x.fact().shape()));
   }
   return parts;

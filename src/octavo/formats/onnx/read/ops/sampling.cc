@@ -33,7 +33,8 @@ Term resize_of_opset_10(NodeReader& node) {
   for (const BinaryKind side : {BinaryKind::Max, BinaryKind::Min}) {
     const Term part = scales.binary(side, scales.like(1));
     resize.rounding = side == BinaryKind::Max ? Resize::Rounding::Floor : Resize::Rounding::Ceil;
-    if (!part.constant() || to_vector<float>(*part.constant()) != std::vector<float>(x.rank(), 1)) {
+    if (part.constant() == nullptr ||
+        to_vector<float>(*part.constant()) != std::vector<float>(x.rank(), 1)) {
       x = x.apply(resize, {part});
     }
   }
@@ -47,6 +48,7 @@ Term aspect_keeping_scales(Term x, const std::vector<int>& axes, Term sizes, boo
   }
   const std::vector<double> wanted = to_vector<double>(*sizes.constant());
   std::vector<double> ratios;
+  ratios.reserve(axes.size());
   for (size_t i = 0; i < axes.size(); ++i) {
     ratios.push_back(wanted[i] / static_cast<double>(fixed_size(x, axes[i])));
   }
