@@ -6,6 +6,8 @@ venv=$root/.venv
 
 # With paths made relative, one checkout's compilations serve another's.
 export CCACHE_BASEDIR=$root
+# Left alone, pip and CMake call the compiler by different names, and ccache tells them apart.
+export CXX=${CXX:-c++}
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
 step() { printf '\n==> %s\n' "$*" >&2; }
@@ -65,8 +67,8 @@ pip_install() { "$venv/bin/pip" install --quiet --no-compile --disable-pip-versi
 # The options of every build. They must agree for ccache to share objects between builds.
 cmake_options() {
   # Warnings are errors with CI's compiler only: a newer one's warnings must not stop a user.
-  local werror=OFF compiler=${CXX:-c++}
-  [[ $($compiler -dumpmachine)-$($compiler -dumpversion) != x86_64-linux-gnu-12 ]] || werror=ON
+  local werror=OFF
+  [[ $($CXX -dumpmachine)-$($CXX -dumpversion) != x86_64-linux-gnu-12 ]] || werror=ON
   echo "-DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DOCTAVO_WERROR=$werror"
 }
 
