@@ -18,6 +18,19 @@ bool pads_with_other_than_zero(const Graph& graph, const Node& node) {
   return value == nullptr || value->values<float>()[0] != 0;
 }
 
+/// Whether the node is a pool whose counted padding a Pad cannot stand for: its amount depends on
+/// the input's size, or it may cost the pool its last window.
+bool has_inseparable_padding(const Node& node) {
+  if (!averages_in_padding(node)) return false;
+  const op::Pool& pool = *node.as<op::Pool>();
+  const Window& window = pool.window;
+  for (int axis = 0; pool.ceil_mode && axis < window.rank(); ++axis) {
+    const int64_t after = window.pads_after[axis];
+    if (after > 0 && window.strides[axis] > window.extent(axis) - after) return true;
+  }
+  return window.padding != Padding::Explicit;
+}
+
 /// These scale each row or channel up by its own size, and its rounding error with it.
 bool magnifies_errors(const Node& node) {
   return node.is<op::Softmax, op::LayerNorm, op::GroupNorm>();
@@ -27,7 +40,7 @@ bool magnifies_errors(const Node& node) {
 Role role_of(const Graph& graph, const Target& target, const Node& node) {
   const auto rule = target.roles.find(op_name(node.op));
   if (rule == target.roles.end() || graph.fact(node.output()).dtype != DType::Float32 ||
-      pads_with_other_than_zero(graph, node)) {
+      pads_with_other_than_zero(graph, node) || has_inseparable_padding(node)) {
     return Role::Float;
   }
   if (const auto* resize = node.as<op::Resize>()) {
@@ -146,7 +159,10 @@ class Placer {
 
   bool passes_to_layer(NodeId id) const {
     const Node& node = graph_.nodes()[id];
-    if (in_float_.contains(id) || is_layer(graph_, node) || magnifies_errors(node)) return false;
+    if (in_float_.contains(id) || is_layer(graph_, node) || magnifies_errors(node) ||
+        has_inseparable_padding(node)) {
+      return false;
+    }
     return std::ranges::any_of(node.outputs, [&](ValueId output) {
       return values_[output].to_layer && graph_.fact(output).dtype == DType::Float32;
     });
@@ -180,6 +196,11 @@ class Placer {
 };
 
 }  // namespace
+
+bool averages_in_padding(const Node& node) {
+  const auto* pool = node.as<op::Pool>();
+  return pool != nullptr && pool->kind == op::Pool::Kind::Average && pool->count_padding;
+}
 
 std::vector<bool> Placement::quantized(const Graph& graph) const {
   std::vector<bool> result(graph.values().size());

@@ -28,6 +28,10 @@ struct Placement {
   std::vector<bool> quantized(const Graph& graph) const;
 };
 
+/// Whether the node is an average pool that counts padding in its divisor. If it reads a quantized
+/// value, a Pad before a pool without padding computes the same.
+bool averages_in_padding(const Node& node);
+
 /// `in_float` nodes keep their float weights and read their inputs as computed. They include every
 /// layer that has no integer form. Adding to them never quantizes a value that was not quantized
 /// before.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "octavo/passes/builder.h"
 #include "octavo/reference/reference.h"
@@ -44,11 +45,12 @@ class Rewriter {
   void quantize(ValueId value) {
     const auto found = recipe_.activations.find(value);
     if (found == recipe_.activations.end()) return;
-    const std::string& name = graph_.value(value).name;
-    const ValueId integers =
-        copier_.add(op::Quantize{found->second}, {copier_.mapped(value)}, name + "_quantized");
-    dequantized_[value] =
-        copier_.add(op::Dequantize{found->second}, {integers}, name + "_dequantized");
+    dequantized_[value] = round(copier_.mapped(value), found->second, graph_.value(value).name);
+  }
+
+  ValueId round(ValueId value, const Quantization& quantization, const std::string& name) {
+    const ValueId integers = copier_.add(op::Quantize{quantization}, {value}, name + "_quantized");
+    return copier_.add(op::Dequantize{quantization}, {integers}, name + "_dequantized");
   }
 
   void add_node(NodeId id) {
@@ -64,8 +66,11 @@ class Rewriter {
     }
     const auto weights = recipe_.weights.find(id);
     if (weights == recipe_.weights.end()) {
-      if (is_redundant_clip(node)) {
+      const bool reads_quantized = recipe_.placement.reads_quantized[id][0];
+      if (!reads_quantized && is_redundant_clip(node)) {
         copier_.map(node.output(), inputs[0]);
+      } else if (reads_quantized && averages_in_padding(node)) {
+        add_padded_average(node, inputs[0]);
       } else {
         copier_.copy(node, node.op, std::move(inputs));
       }
@@ -87,6 +92,30 @@ class Rewriter {
            range_does_clipping(*unary, recipe_.activations.at(node.output()));
   }
 
+  /// Spells the padding out where runtimes' integer pooling goes wrong: OpenVINO pads with 0 and
+  /// not the zero point, and ONNX Runtime counts an overhang as padding.
+  void add_padded_average(const Node& node, ValueId input) {
+    op::Pool pool = *node.as<op::Pool>();
+    const Quantization& quantization = recipe_.activations.at(node.inputs[0]);
+    if (pool.ceil_mode || quantization.channel(0).zero_point != 0) {
+      const int rank = copier_.fact(input).rank();
+      const int first_axis = pool.layout == Layout::ChannelsFirst ? 2 : 1;
+      std::vector<int64_t> pads(static_cast<size_t>(rank) * 2);
+      for (int axis = 0; axis < pool.window.rank(); ++axis) {
+        pads[first_axis + axis] = std::exchange(pool.window.pads_before[axis], 0);
+        pads[rank + first_axis + axis] = std::exchange(pool.window.pads_after[axis], 0);
+      }
+      pool.count_padding = false;
+      if (std::ranges::max(pads) > 0) {
+        const std::string name = node.name + "_padded";
+        copier_.set_scope(name);
+        input = round(copier_.add(op::Pad{}, {input, copier_.ints(pads), copier_.scalar(0)}),
+                      quantization, name);
+      }
+    }
+    copier_.copy(node, pool, {input});
+  }
+
   void add_layer(const Node& layer, const QuantizedWeights& rounded, ValueId input) {
     const auto dequantize = [&](const QuantizedTensor& tensor, ValueId integers, const char* part) {
       return copier_.add(op::Dequantize{tensor.quantization}, {integers}, layer.name + part);
@@ -99,7 +128,27 @@ class Rewriter {
           copier_.constant(rounded.bias->integers, layer.name + "_bias_quantized");
       inputs.push_back(dequantize(*rounded.bias, integers, "_bias"));
     }
-    copier_.copy(layer, layer.op, std::move(inputs));
+    if (!layer.is<op::MatMul>() || !has_joined_rows(input)) {
+      copier_.copy(layer, layer.op, std::move(inputs));
+      return;
+    }
+    // OpenVINO fails to load such a MatMul, unless the shape changes on the way to it.
+    const std::string name = layer.name + "_unsqueezed";
+    inputs[0] = round(copier_.add(op::Unsqueeze{{0}}, {input}, name),
+                      recipe_.activations.at(layer.inputs[0]), name);
+    const ValueId product = copier_.add(layer.op, std::move(inputs), layer.name);
+    copier_.graph().rename(product, layer.name + "_product");
+    const ValueId result = copier_.add(op::Squeeze{{0}}, {product}, layer.name + "_squeezed");
+    copier_.graph().rename(result, graph_.value(layer.output()).name);
+    copier_.map(layer.output(), result);
+  }
+
+  /// Whether a dequantized value comes straight from a Concat along another axis than the last.
+  bool has_joined_rows(ValueId dequantized) const {
+    const Graph& graph = copier_.graph();
+    const Node* quantize = graph.producer(graph.producer(dequantized)->inputs[0]);
+    const Node* concat = graph.produced_by<op::Concat>(quantize->inputs[0]);
+    return concat != nullptr && concat->as<op::Concat>()->axis < graph.fact(dequantized).rank() - 1;
   }
 
   /// Gather(table, i) -> Cast(Gather(integers, i)) * Gather(scales, i). A Dequantize before
