@@ -195,7 +195,7 @@ TEST(Aggregates, GroupNorms) {
   Random random(12);
   check_many(random, 50, 4, [&](Sketch& sketch, ValueId x, const Shape& shape) {
     const int64_t channels = shape.back();
-    const int64_t groups = one_of<int64_t>(random, {1, channels, channels % 2 == 0 ? 2 : 1});
+    const auto groups = one_of<int64_t>(random, {1, channels, channels % 2 == 0 ? 2 : 1});
     return sketch.graph.add(op::GroupNorm{groups, 1e-2F, kLast},
                             {x, sketch.constant({channels}), sketch.constant({channels})});
   });

@@ -25,6 +25,7 @@ class CopyList {
   CopyList& add(const Shape& box, int input, const View& from, const View& to) {
     if (element_count(box) == 0) return *this;
     std::vector<Walk> walks;
+    walks.reserve(box.size());
     for (size_t axis = 0; axis < box.size(); ++axis) {
       walks.push_back({box[axis], from.strides[axis], to.strides[axis]});
     }

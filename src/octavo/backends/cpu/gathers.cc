@@ -75,6 +75,7 @@ std::vector<Places::Axis> axes_of(const Fact& fact) {
   const Shape shape = fact.shape();
   const Shape strides = strides_of(shape);
   std::vector<Places::Axis> axes;
+  axes.reserve(shape.size());
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     axes.push_back({shape[axis], strides[axis] * static_cast<int64_t>(size_of(fact.dtype))});
   }

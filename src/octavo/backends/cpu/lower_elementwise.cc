@@ -238,6 +238,7 @@ class ProgramWriter {
   template <class Field>
   int parameters(const Node& node, const Quantization& quantization, Field field) {
     std::vector<float> values;
+    values.reserve(quantization.channels.size());
     for (const Affine& affine : quantization.channels) {
       values.push_back(static_cast<float>(affine.*field));
     }
@@ -287,6 +288,7 @@ class ProgramWriter {
     if (const auto* from = node.as<op::Dequantize>()) return dequantize(node, *from, x);
     if (const std::optional<int> power = simple_power(node, x)) return *power;
     std::vector<int> arguments;
+    arguments.reserve(node.inputs.size());
     for (const ValueId input : node.inputs) arguments.push_back(term(input));
     return apply(operation_of(lowering_, node), std::move(arguments));
   }

@@ -89,6 +89,7 @@ std::vector<op::ResizeTaps> resized_axes(const op::Resize& op, const Operands& o
   const Shape input = operands.inputs[0].shape();
   const Shape output = operands.outputs[0].shape();
   std::vector<op::ResizeTaps> axes;
+  axes.reserve(input.size());
   for (int axis = 0; axis < std::ssize(input); ++axis) {
     axes.push_back(
         op::resize_taps(op, operands.inputs[1].constant.value(), axis, input[axis], output[axis]));

@@ -61,11 +61,11 @@ HWY_INLINE F32 fold_row(int64_t length, const Term& term) {
       }
     }
 #pragma GCC unroll 8
-    for (int p = 0; p < kParts; ++p) {
+    for (F32& part : parts) {
       if (i >= end) break;
       const int64_t lanes = std::min<int64_t>(end - i, kLanes);
       const F32 last = hn::IfThenElse(hn::FirstN(kF32, lanes), term(i, lanes), identity<kFold>());
-      parts[p] = combine<kFold>(parts[p], last);
+      part = combine<kFold>(part, last);
       i += kLanes;
     }
     for (int half = kParts / 2; half > 0; half /= 2) {
