@@ -70,8 +70,8 @@ Slot write_op(const op::Softmax& op, NodeWriter& out) {
   const std::string_view name = op.log ? "LogSoftmax" : "Softmax";
   const Dims& dims = out.fact(0).dims;
   // Before opset 13, it takes in all the axes after its own.
-  if (out.opset() >= 13 ||
-      std::all_of(dims.begin() + op.axis + 1, dims.end(), [](Dim dim) { return dim.is(1); })) {
+  if (out.opset() >= 13 || std::all_of(dims.begin() + op.axis + 1, dims.end(),
+                                       [](const Dim& dim) { return dim.is(1); })) {
     return out.add(name, out.inputs(), {axis_attribute(op.axis)});
   }
   std::vector<int> swap(dims.size());
