@@ -125,6 +125,47 @@ def test_file_is_accurate_in_every_runtime(tmp_path, save, method):
         assert sqnr(run(path, feeds)["y"], expected) > 28, run.__name__
 
 
+COUNTING_POOL = {"kernel_shape": [3, 2], "strides": [2, 2], "count_include_pad": 1}
+# Each leads from 'a' and 'b', the results of two convolutions, to 'c', which a MatMul reads.
+AWKWARD_PATTERNS = {
+    "padded_average": [node("AveragePool", "a", "c", pads=[1, 0, 1, 0], **COUNTING_POOL)],
+    "overhanging_average": [node("AveragePool", "a", "c", ceil_mode=1, **COUNTING_POOL)],
+    "padded_rows": [node("Pad", "a row_pads", "c")],
+    "padded_channels": [node("Pad", "a channel_pads", "padded"), node("Conv", "padded w3", "c")],
+    "padded_with_six": [node("Pad", "a channel_pads high", "wide"), node("Conv", "wide w3", "c")],
+    "joined_rows": [node("Concat", "a b", "c", axis=1)],
+    "joined_float_rows": [node("Sin", "a", "wave"), node("Concat", "wave b", "c", axis=2)],
+    "clipped_concat": [
+        node("Concat", "a b", "joined", axis=1),
+        node("Clip", "joined low high", "clipped"),
+        node("Conv", "clipped w3", "c"),
+    ],
+}
+
+
+@pytest.mark.parametrize("pattern", AWKWARD_PATTERNS)
+def test_patterns_that_runtimes_fuse_wrongly_are_avoided(tmp_path, pattern):
+    nodes = [node("Conv", "x w1", "a"), node("Conv", "x w2", "b"), *AWKWARD_PATTERNS[pattern]]
+    weights = {
+        "w1": kernel(4, 3, 1, 1, seed=1),
+        "w2": kernel(4, 3, 1, 1, seed=2),
+        "w3": kernel(4, 8, 1, 1, seed=3),
+        "w4": kernel(4 if "average" in pattern else 8, 5, seed=4),
+        "row_pads": np.int64([0, 0, 1, 0, 0, 0, 1, 0]),
+        "channel_pads": np.int64([0, 2, 0, 0, 0, 2, 0, 0]),
+        "low": np.float32(-1),
+        "high": np.float32(6),
+    }
+    source = save_chain(
+        tmp_path / "m.onnx", [*nodes, node("MatMul", "c w4", "y")], [3, 8, 8], weights
+    )
+    samples = normal(20, 3, 8, 8)
+    path, _ = quantize(source, samples, strict=True)
+    expected = run_onnxruntime(source, {"x": samples})["y"]
+    for run in RUNTIMES:
+        assert sqnr(run(path, {"x": samples})["y"], expected) > 28, run.__name__
+
+
 def test_same_bytes_on_any_number_of_threads(tmp_path):
     source, samples = save_mixed_cnn(tmp_path / "model.onnx")
     files = {quantize(source, samples, threads=threads)[0].read_bytes() for threads in (1, 2, 5)}

@@ -139,7 +139,7 @@ TEST(Placement, QuantizesAChainOfActivationsAtItsEndsAndAGateAfterItsSigmoid) {
 }
 
 TEST(Placement, SharesParametersAcrossPaddingOnlyIfItIsZero) {
-  for (const auto& [value, expected] : {std::pair{0.0F, "x c1 pad=c1"}, {9.0F, "x c1 pad"}}) {
+  for (const auto& [value, expected] : {std::pair{0.0F, "x c1 pad=c1"}, {9.0F, "x pad"}}) {
     Net net;
     const ValueId x = net.conv("c1", net.input({1, 3, 4, 4}));
     const ValueId pads = net.ints({0, 0, 1, 1, 0, 0, 1, 1});

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "octavo/tensor/elements.h"
+
 namespace octavo::quantizer {
 namespace {
 
@@ -15,7 +17,7 @@ bool pads_with_other_than_zero(const Graph& graph, const Node& node) {
   const auto* pad = node.as<op::Pad>();
   if (pad == nullptr || pad->mode != op::Pad::Mode::Constant) return false;
   const Tensor* value = graph.constant(node.inputs[2]);
-  return value == nullptr || value->values<float>()[0] != 0;
+  return value == nullptr || to_vector<double>(*value).front() != 0;
 }
 
 /// Whether the node is a pool whose counted padding a Pad cannot stand for: its amount depends on
@@ -31,6 +33,11 @@ bool has_inseparable_padding(const Node& node) {
   return window.padding != Padding::Explicit;
 }
 
+/// Runtimes would turn these into integer ops, and go wrong, if they read a quantized value.
+bool has_awkward_padding(const Graph& graph, const Node& node) {
+  return pads_with_other_than_zero(graph, node) || has_inseparable_padding(node);
+}
+
 /// These scale each row or channel up by its own size, and its rounding error with it.
 bool magnifies_errors(const Node& node) {
   return node.is<op::Softmax, op::LayerNorm, op::GroupNorm>();
@@ -40,7 +47,7 @@ bool magnifies_errors(const Node& node) {
 Role role_of(const Graph& graph, const Target& target, const Node& node) {
   const auto rule = target.roles.find(op_name(node.op));
   if (rule == target.roles.end() || graph.fact(node.output()).dtype != DType::Float32 ||
-      pads_with_other_than_zero(graph, node) || has_inseparable_padding(node)) {
+      has_awkward_padding(graph, node)) {
     return Role::Float;
   }
   if (const auto* resize = node.as<op::Resize>()) {
@@ -160,7 +167,7 @@ class Placer {
   bool passes_to_layer(NodeId id) const {
     const Node& node = graph_.nodes()[id];
     if (in_float_.contains(id) || is_layer(graph_, node) || magnifies_errors(node) ||
-        has_inseparable_padding(node)) {
+        has_awkward_padding(graph_, node)) {
       return false;
     }
     return std::ranges::any_of(node.outputs, [&](ValueId output) {

@@ -44,7 +44,7 @@ class Rewriter {
  private:
   void quantize(ValueId value) {
     const auto found = recipe_.activations.find(value);
-    if (found == recipe_.activations.end()) return;
+    if (found == recipe_.activations.end() || dequantized_.contains(value)) return;
     dequantized_[value] = round(copier_.mapped(value), found->second, graph_.value(value).name);
   }
 
@@ -64,21 +64,36 @@ class Rewriter {
         inputs[i] = dequantized_.at(node.inputs[i]);
       }
     }
-    const auto weights = recipe_.weights.find(id);
-    if (weights == recipe_.weights.end()) {
-      const bool reads_quantized = recipe_.placement.reads_quantized[id][0];
-      if (!reads_quantized && is_redundant_clip(node)) {
-        copier_.map(node.output(), inputs[0]);
-      } else if (reads_quantized && averages_in_padding(node)) {
-        add_padded_average(node, inputs[0]);
-      } else {
-        copier_.copy(node, node.op, std::move(inputs));
-      }
-    } else if (node.is<op::Gather>()) {
-      add_embedding(node, weights->second.weights, inputs[1]);
+    const bool reads_quantized = !inputs.empty() && recipe_.placement.reads_quantized[id][0];
+    const auto* pad = node.as<op::Pad>();
+    if (recipe_.weights.contains(id) && node.is<op::Gather>()) {
+      add_embedding(node, recipe_.weights.at(id).weights, inputs[1]);
+    } else if (recipe_.weights.contains(id)) {
+      add_layer(node, recipe_.weights.at(id), inputs[0]);
+    } else if (!reads_quantized && is_redundant_clip(node)) {
+      copier_.map(node.output(), inputs[0]);
+    } else if (reads_quantized && averages_in_padding(node)) {
+      add_padded_average(node, inputs[0]);
+    } else if (reads_quantized && pad != nullptr && pad->mode == op::Pad::Mode::Constant) {
+      const ValueId padded = pad_with_zeros(inputs[0], inputs[1], node.name);
+      copier_.graph().rename(padded, graph_.value(node.output()).name);
+      copier_.map(node.output(), padded);
+      dequantized_[node.output()] = padded;
     } else {
-      add_layer(node, weights->second, inputs[0]);
+      copier_.copy(node, node.op, std::move(inputs));
     }
+  }
+
+  /// Pads the integers behind a dequantized value with their zero point. Left to do that itself,
+  /// OpenVINO gives wrong results when only one axis is padded.
+  ValueId pad_with_zeros(ValueId dequantized, ValueId pads, const std::string& name) {
+    const Node& dequantize = *copier_.graph().producer(dequantized);
+    const Quantization& quantization = *dequantize.as<op::Dequantize>();
+    copier_.set_scope(name);
+    const ValueId zero = copier_.scalar(quantization.channel(0).zero_point, quantization.dtype);
+    const ValueId padded = copier_.add(op::Pad{}, {dequantize.inputs[0], pads, zero});
+    copier_.graph().rename(padded, name + "_quantized");
+    return copier_.add(dequantize.op, {padded}, name + "_dequantized");
   }
 
   bool is_read_only_quantized(ValueId value) const {
@@ -107,10 +122,8 @@ class Rewriter {
       }
       pool.count_padding = false;
       if (std::ranges::max(pads) > 0) {
-        const std::string name = node.name + "_padded";
-        copier_.set_scope(name);
-        input = round(copier_.add(op::Pad{}, {input, copier_.ints(pads), copier_.scalar(0)}),
-                      quantization, name);
+        const ValueId amounts = copier_.constant(Tensor::vector(pads), node.name + "_pads");
+        input = pad_with_zeros(input, amounts, node.name + "_padded");
       }
     }
     copier_.copy(node, pool, {input});
