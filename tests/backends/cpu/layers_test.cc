@@ -34,7 +34,7 @@ Window random_window(Random& random) {
   for (int axis = 0; axis < rank; ++axis) {
     window.size.push_back(pointwise ? 1 : pick(random, 1, rank == 3 ? 2 : 4));
     window.strides.push_back(one_of(random, {1, 1, 1, 1, 2, 3}));
-    window.dilations.push_back(one_of(random, {1, 1, 1, 2}));
+    window.dilations.push_back(one_of(random, {1, 1, 1, 1, 2, rank == 3 ? 3 : 6}));
     window.pads_before.push_back(pointwise ? 0 : pick(random, 0, 2));
     window.pads_after.push_back(pointwise ? 0 : pick(random, 0, 2));
   }

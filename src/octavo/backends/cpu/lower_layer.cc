@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "octavo/backends/cpu/layer_weights.h"
+#include "octavo/ir/broadcast.h"
 #include "octavo/kernels/cpu/layers/batched_matmul.h"
 #include "octavo/kernels/cpu/layers/transposed_convolution.h"
 
@@ -62,18 +63,8 @@ Step packed_step(const Lowering& lowering, const LayerGroup& group) {
   return {name + precision, {input}, packed_kernel(std::move(layer), group)};
 }
 
-/// The matrix of a broadcast operand that one product takes.
-int64_t matrix_index(int64_t product, const Shape& output, const Shape& operand) {
-  int64_t index = 0;
-  int64_t stride = 1;
-  for (size_t back = 3; back <= operand.size(); ++back) {
-    const int64_t size = operand[operand.size() - back];
-    index += product % size * stride;
-    stride *= size;
-    product /= output[output.size() - back];
-  }
-  return index;
-}
+/// The axes before a tensor's matrices.
+Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 
 BatchedMatMul::Sizes product_sizes(const Operands& operands, bool right_transposed) {
   const Shape left = operands.inputs[0].shape();
@@ -81,10 +72,16 @@ BatchedMatMul::Sizes product_sizes(const Operands& operands, bool right_transpos
   const Shape output = operands.outputs[0].shape();
   BatchedMatMul::Sizes sizes{
       {}, left[left.size() - 2], left.back(), output.back(), right_transposed};
-  const int64_t products = element_count(std::span(output).first(output.size() - 2));
-  for (int64_t product = 0; product < products; ++product) {
-    sizes.products.push_back(
-        {matrix_index(product, output, left), matrix_index(product, output, right)});
+  const Shape batch = batch_of(output);
+  const Shape left_strides = broadcast_strides(batch_of(left), batch);
+  const Shape right_strides = broadcast_strides(batch_of(right), batch);
+  sizes.products.resize(element_count(batch));
+  for (int64_t product = 0; product < std::ssize(sizes.products); ++product) {
+    int64_t rest = product;
+    for (size_t axis = batch.size(); axis-- > 0; rest /= batch[axis]) {
+      sizes.products[product].left += rest % batch[axis] * left_strides[axis];
+      sizes.products[product].right += rest % batch[axis] * right_strides[axis];
+    }
   }
   return sizes;
 }

@@ -1,7 +1,6 @@
 #include "octavo/kernels/cpu/layers/bands.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "octavo/base/integer.h"
@@ -34,7 +33,16 @@ Bands::Bands(const Spatial<WindowAxis>& window, const Geometry& geometry, const 
   const int64_t lines = ceil_div(geometry.output[kHeight], cuts_[kHeight]);
   const int64_t columns =
       round_up(ceil_div(geometry.output[kWidth], cuts_[kWidth]), column_multiple_);
-  const Spatial<int64_t> copied = {1, window[kHeight].span(lines), window[kWidth].span(columns)};
+  const Spatial<int64_t> largest_band = {1, lines, columns};
+  Spatial<int64_t> copied{};
+  for (int axis = 0; axis < 3; ++axis) {
+    const WindowAxis& along = window[axis];
+    const int64_t under_one_tap = ((largest_band[axis] - 1) * along.stride) + 1;
+    blocks_[axis] = copies_ && along.dilation > under_one_tap
+                        ? Blocks{along.size, under_one_tap, under_one_tap}
+                        : Blocks{1, along.span(largest_band[axis]), along.dilation};
+    copied[axis] = blocks_[axis].count * blocks_[axis].length;
+  }
   pitches_ = copies_ ? pitches_of(copied, options.pixel_bytes) : input_pitches_;
 }
 
@@ -78,14 +86,15 @@ Bands::Band Bands::at(int64_t index) const {
 
 size_t Bands::buffer_bytes() const {
   if (!copies_) return 0;
-  const int64_t copied = element_count(std::array{window_[kDepth].span(1), pitches_[kDepth]});
+  const int64_t copied =
+      element_count(std::array{blocks_[kDepth].count, blocks_[kDepth].length, pitches_[kDepth]});
   return round_up(copied + (kWidestTile * int64_t{sizeof(float)}), kAlignment);
 }
 
 int64_t Bands::tap_offset(int64_t tap) const {
   int64_t offset = 0;
   for (const int axis : {kWidth, kHeight, kDepth}) {
-    offset += tap % window_[axis].size * window_[axis].dilation * pitches_[axis];
+    offset += tap % window_[axis].size * blocks_[axis].tap_step * pitches_[axis];
     tap /= window_[axis].size;
   }
   return offset;
@@ -93,37 +102,47 @@ int64_t Bands::tap_offset(int64_t tap) const {
 
 const std::byte* Bands::fetch(const Band& band, const std::byte* input, std::byte padding,
                               std::byte* buffer) const {
-  // For each axis: the input position under the band's start, the length of its span, and the part
-  // of that span that lies inside the input.
+  input += band.image * geometry_.input[kDepth] * input_pitches_[kDepth];
   Spatial<int64_t> start{};
-  Spatial<int64_t> span{};
-  Spatial<int64_t> begin{};
-  Spatial<int64_t> end{};
-  int64_t origin = band.image * geometry_.input[kDepth] * input_pitches_[kDepth];
+  int64_t origin = 0;
   for (int axis = 0; axis < 3; ++axis) {
     start[axis] = (band.first[axis] * window_[axis].stride) - geometry_.padding[axis];
-    span[axis] = window_[axis].span(band.size[axis]);
-    begin[axis] = std::clamp<int64_t>(-start[axis], 0, span[axis]);
-    end[axis] = std::clamp(geometry_.input[axis] - start[axis], begin[axis], span[axis]);
     origin += start[axis] * input_pitches_[axis];
   }
   if (!copies_) return input + origin;
 
-  const int64_t before = begin[kWidth] * pitches_[kWidth];
-  const int64_t inside = (end[kWidth] - begin[kWidth]) * pitches_[kWidth];
-  std::byte* unfilled = buffer;  // Each gap between two copied lines is padded in one go.
-  for (int64_t z = begin[kDepth]; z < end[kDepth] && inside > 0; ++z) {
-    for (int64_t y = begin[kHeight]; y < end[kHeight]; ++y) {
-      std::byte* to = buffer + (z * pitches_[kDepth]) + (y * pitches_[kHeight]) + before;
-      std::fill(unfilled, to, padding);
-      const int64_t from =
-          origin + (z * input_pitches_[kDepth]) + (y * input_pitches_[kHeight]) + before;
-      std::memcpy(to, input + from, inside);
-      unfilled = to + inside;
+  // Calls `visit` for each block's part inside the input, with the byte offsets of its start in the
+  // input and in the copy, and its length.
+  const auto for_each_block = [&](int axis, const auto& visit) {
+    const Blocks& blocks = blocks_[axis];
+    for (int64_t block = 0; block < blocks.count; ++block) {
+      const int64_t first = start[axis] + (block * window_[axis].dilation);
+      const int64_t begin = std::max<int64_t>(first, 0);
+      const int64_t end = std::min(first + blocks.length, geometry_.input[axis]);
+      if (begin >= end) continue;
+      visit(begin * input_pitches_[axis],
+            ((block * blocks.length) + begin - first) * pitches_[axis], end - begin);
     }
-  }
-  std::fill(unfilled,
-            buffer + ((span[kDepth] - 1) * pitches_[kDepth]) + (span[kHeight] * pitches_[kHeight]),
+  };
+  const auto for_each_position = [&](int axis, const auto& visit) {
+    for_each_block(axis, [&](int64_t from, int64_t to, int64_t length) {
+      for (int64_t i = 0; i < length; ++i)
+        visit(from + (i * input_pitches_[axis]), to + (i * pitches_[axis]));
+    });
+  };
+
+  std::byte* unfilled = buffer;  // Each gap between two copied runs is padded in one go.
+  for_each_position(kDepth, [&](int64_t plane_from, int64_t plane_to) {
+    for_each_position(kHeight, [&](int64_t line_from, int64_t line_to) {
+      for_each_block(kWidth, [&](int64_t from, int64_t to, int64_t length) {
+        std::byte* run = buffer + plane_to + line_to + to;
+        std::fill(unfilled, run, padding);
+        unfilled =
+            std::copy_n(input + plane_from + line_from + from, length * pitches_[kWidth], run);
+      });
+    });
+  });
+  std::fill(unfilled, buffer + (blocks_[kDepth].count * blocks_[kDepth].length * pitches_[kDepth]),
             padding);
   return buffer;
 }

@@ -44,6 +44,14 @@ class Bands {
   int64_t tap_offset(int64_t tap) const;
 
  private:
+  /// How the input along one axis lies in the copy: as one block or, where a dilation leaves gaps
+  /// that the band never reads, as a block for each tap.
+  struct Blocks {
+    int64_t count = 1;
+    int64_t length = 1;
+    int64_t tap_step = 1;  ///< Positions between neighbouring taps.
+  };
+
   void cut(const Options& options);
 
   Spatial<WindowAxis> window_;
@@ -51,6 +59,7 @@ class Bands {
   int64_t column_multiple_;
   int64_t planes_;
   Spatial<int64_t> cuts_ = {1, 1, 1};
+  Spatial<Blocks> blocks_;
   Spatial<int64_t> input_pitches_ = {};
   Spatial<int64_t> pitches_ = {};
   bool copies_;

@@ -109,7 +109,10 @@ Convolution::Schedule::Schedule(const Convolution& layer, const Division& divisi
       repeats_(division.bands.column_multiple),
       panels_(division.panels),
       panel_groups_(division.panel_groups),
-      bands_(layer.window_, division.geometry, division.bands) {
+      bands_(layer.window_, division.geometry, division.bands),
+      by_bands_(bands_.count() >= threads &&
+                static_cast<int64_t>(bands_.buffer_bytes()) * panel_groups_ >
+                    layer.packed_.weight_bytes) {
   const PackedLayer& packed = layer.packed_;
   for (const int64_t tap : packed.taps) offsets_.push_back(bands_.tap_offset(tap));
   for (const int64_t step : packed.spill_steps) {
@@ -133,8 +136,8 @@ void Convolution::Schedule::run_task(int64_t task, const LayerMemory& memory,
                                      std::byte* scratch) const {
   const Convolution& layer = *layer_;
   const PackedLayer& packed = layer.packed_;
-  const int64_t group = task / bands_.count();
-  const int64_t band_index = task % bands_.count();
+  const int64_t group = by_bands_ ? task % panel_groups_ : task / bands_.count();
+  const int64_t band_index = by_bands_ ? task / panel_groups_ : task % bands_.count();
   const Bands::Band band = bands_.at(band_index);
   auto& fetched = *reinterpret_cast<FetchedBand*>(scratch);
   if (fetched.index != band_index) {
@@ -162,8 +165,8 @@ void Convolution::Schedule::run_task(int64_t task, const LayerMemory& memory,
     job.weights = packed.weights.get() + panel.weight_offset;
     job.vectors = panel.vectors;
     // A panel is new to the cache in a group's first band, and the next group's after its last.
-    job.prefetch =
-        index + 1 < end ? band_index == 0 : band_index + 1 == bands_.count() && end < panels_;
+    const bool next_is_new = index + 1 < end ? band_index == 0 : band_index + 1 == bands_.count();
+    job.prefetch = index + 1 < panels_ && (next_is_new || (by_bands_ && panel_groups_ > 1));
     job.first_channel = panel.first_channel;
     job.channels = std::min(panel.channels, job.output_stride - panel.first_channel);
     packed.tile(job);

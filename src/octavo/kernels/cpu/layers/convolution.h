@@ -41,6 +41,7 @@ class Convolution {
     int64_t panels_;
     int64_t panel_groups_;
     Bands bands_;
+    bool by_bands_;  // Whether tasks go through all the weights for one band, then the next band.
     std::vector<int64_t> offsets_;
     std::vector<int64_t> spill_offsets_;
   };
