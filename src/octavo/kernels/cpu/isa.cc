@@ -7,7 +7,7 @@
 #include "octavo/base/error.h"
 #include "octavo/kernels/cpu/dispatch.h"
 
-#include <hwy/targets.h>
+#include <hwy/detect_targets.h>
 
 namespace octavo::cpu {
 namespace {
@@ -26,12 +26,34 @@ constexpr std::array<IsaRow, 5> kIsas = {{
     {Isa::Avx512Vnni, "avx512vnni", HWY_AVX3_DL},
 }};
 
+/// Highway has this test too, but its library times a clock for several milliseconds as it loads.
+int64_t runnable_targets() {
+  int64_t targets = HWY_EMU128;
+#if HWY_ARCH_X86
+#define OCTAVO_HAS(feature) (__builtin_cpu_supports(feature) != 0)
+  if (!(OCTAVO_HAS("avx2") && OCTAVO_HAS("fma") && OCTAVO_HAS("bmi2") && OCTAVO_HAS("aes")))
+    return targets;
+  targets |= HWY_AVX2;
+  if (!(OCTAVO_HAS("avx512bw") && OCTAVO_HAS("avx512dq") && OCTAVO_HAS("avx512vl") &&
+        OCTAVO_HAS("avx512cd")))
+    return targets;
+  targets |= HWY_AVX3;
+  if (OCTAVO_HAS("avx512vnni") && OCTAVO_HAS("avx512vbmi") && OCTAVO_HAS("avx512vbmi2") &&
+      OCTAVO_HAS("avx512bitalg") && OCTAVO_HAS("avx512vpopcntdq") && OCTAVO_HAS("gfni")) {
+    targets |= HWY_AVX3_DL;
+  }
+#elif HWY_ARCH_ARM_A64
+  targets |= HWY_NEON;
+#endif
+  return targets;
+}
+
 }  // namespace
 
 std::string to_string(Isa isa) { return std::string(kIsas.at(static_cast<size_t>(isa)).name); }
 
 std::vector<Isa> supported_isas() {
-  static const int64_t runnable = (hwy::SupportedTargets() | HWY_EMU128) & HWY_TARGETS;
+  const int64_t runnable = runnable_targets() & HWY_TARGETS;
   std::vector<Isa> isas;
   for (const IsaRow& row : kIsas) {
     if ((runnable & row.highway_target) != 0) isas.push_back(row.isa);
