@@ -100,6 +100,19 @@ int64_t Bands::tap_offset(int64_t tap) const {
   return offset;
 }
 
+bool Bands::only_padding(const Band& band, int64_t tap) const {
+  for (const int axis : {kWidth, kHeight, kDepth}) {
+    const WindowAxis& along = window_[axis];
+    const int64_t first = (band.first[axis] * along.stride) - geometry_.padding[axis] +
+                          (tap % along.size * along.dilation);
+    const int64_t last = first + ((band.size[axis] - 1) * along.stride);
+    if ((axis != kWidth || along.dilation > 1) && (last < 0 || first >= geometry_.input[axis]))
+      return true;
+    tap /= along.size;
+  }
+  return false;
+}
+
 const std::byte* Bands::fetch(const Band& band, const std::byte* input, std::byte padding,
                               std::byte* buffer) const {
   input += band.image * geometry_.input[kDepth] * input_pitches_[kDepth];

@@ -42,6 +42,9 @@ class Bands {
   int64_t pitch(int axis) const { return pitches_[axis]; }
   /// Bytes from a window's origin to one of its taps.
   int64_t tap_offset(int64_t tap) const;
+  /// Whether a tap meets nothing but padding throughout the band. The answer holds for the tap's
+  /// neighbours along the width too, unless they are dilated.
+  bool only_padding(const Band& band, int64_t tap) const;
 
  private:
   /// How the input along one axis lies in the copy: as one block or, where a dilation leaves gaps

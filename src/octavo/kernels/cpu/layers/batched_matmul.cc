@@ -82,6 +82,7 @@ void BatchedMatMul::run_piece(int64_t piece, const LayerMemory& memory, const fl
       .pixels = rows,
       .offsets = {&kOneSegment, 1},
       .segment_bytes = std::max(row_bytes, kStepBytes),
+      .live = {&kOneSegment, 1},
       .weights = weights,
       .vectors = panel.vectors,
       .epilogue = &epilogue_,

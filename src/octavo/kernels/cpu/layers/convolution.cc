@@ -20,12 +20,6 @@ constexpr int64_t kLeastBandPixels = 48;
 /// Vector operations that make a task worth handing to another thread.
 constexpr int64_t kLeastTaskWork = 8'000;
 
-/// What a worker's scratch begins with. Tasks that follow each other often share their band.
-struct FetchedBand {
-  int64_t index = -1;
-  const std::byte* origin = nullptr;
-};
-
 bool is_pointwise(const Spatial<WindowAxis>& window, const Geometry& geometry) {
   return geometry.input == geometry.output && geometry.padding == Spatial<int64_t>{} &&
          std::ranges::all_of(
@@ -53,7 +47,10 @@ Convolution::Convolution(Isa isa, const Filters& filters, const Arithmetic& arit
       window_(filters.window),
       pixel_bytes_(filters.inputs() * (arithmetic.input ? 1 : int64_t{sizeof(float)})),
       outputs_(filters.outputs()),
-      padding_(static_cast<std::byte>(arithmetic.input.value_or(Affine{}).zero_point)) {}
+      padding_(static_cast<std::byte>(arithmetic.input.value_or(Affine{}).zero_point)),
+      skips_padding_(
+          padding_ == std::byte{0} && !is_depthwise() &&
+          std::ranges::any_of(window_, [](const WindowAxis& axis) { return axis.dilation > 1; })) {}
 
 struct Convolution::Schedule::Division {
   Geometry geometry;
@@ -121,12 +118,42 @@ Convolution::Schedule::Schedule(const Convolution& layer, const Division& divisi
   }
 }
 
-size_t Convolution::Schedule::worker_bytes() const { return kAlignment + bands_.buffer_bytes(); }
+struct Convolution::Schedule::Fetched {
+  int64_t index = -1;
+  Bands::Band band;
+  const std::byte* origin = nullptr;
+  std::span<const int64_t> live;  // Its elements follow this struct.
+};
+
+size_t Convolution::Schedule::header_bytes() const {
+  return round_up(sizeof(Fetched) + (offsets_.size() * sizeof(int64_t)), kAlignment);
+}
+
+const Convolution::Schedule::Fetched& Convolution::Schedule::fetch(int64_t band_index,
+                                                                   const std::byte* input,
+                                                                   std::byte* scratch) const {
+  auto& fetched = *reinterpret_cast<Fetched*>(scratch);
+  if (fetched.index == band_index) return fetched;
+  const Bands::Band band = bands_.at(band_index);
+  const std::vector<int64_t>& taps = layer_->packed_.taps;
+  const bool may_skip = layer_->skips_padding_;
+  auto* live = reinterpret_cast<int64_t*>(&fetched + 1);
+  size_t count = 0;
+  for (int64_t index = 0; index < std::ssize(taps); ++index) {
+    if (!may_skip || !bands_.only_padding(band, taps[index])) live[count++] = index;
+  }
+  if (count == 0) live[count++] = 0;
+  fetched = {band_index,
+             band,
+             bands_.fetch(band, input, layer_->padding_, scratch + header_bytes()),
+             {live, count}};
+  return fetched;
+}
 
 void Convolution::Schedule::run(const LayerMemory& memory, ThreadPool& pool) const {
   const size_t stride = worker_bytes();
   for (int worker = 0; worker < threads_; ++worker)
-    new (memory.scratch + (worker * stride)) FetchedBand;
+    new (memory.scratch + (worker * stride)) Fetched;
   pool.parallel_for(panel_groups_ * bands_.count(), [&](int64_t task, int worker) {
     run_task(task, memory, memory.scratch + (worker * stride));
   });
@@ -138,11 +165,8 @@ void Convolution::Schedule::run_task(int64_t task, const LayerMemory& memory,
   const PackedLayer& packed = layer.packed_;
   const int64_t group = by_bands_ ? task % panel_groups_ : task / bands_.count();
   const int64_t band_index = by_bands_ ? task / panel_groups_ : task % bands_.count();
-  const Bands::Band band = bands_.at(band_index);
-  auto& fetched = *reinterpret_cast<FetchedBand*>(scratch);
-  if (fetched.index != band_index) {
-    fetched = {band_index, bands_.fetch(band, memory.input, layer.padding_, scratch + kAlignment)};
-  }
+  const Fetched& fetched = fetch(band_index, memory.input, scratch);
+  const Bands::Band& band = fetched.band;
 
   const int64_t first_element = band.first_pixel * layer.outputs_;
   TileJob job{
@@ -152,6 +176,7 @@ void Convolution::Schedule::run_task(int64_t task, const LayerMemory& memory,
       .pixels = band.size[kHeight] * band.size[kWidth] / repeats_,
       .offsets = offsets_,
       .segment_bytes = packed.segment_bytes,
+      .live = fetched.live,
       .epilogue = &packed.epilogue,
       .output_stride = repeats_ * layer.outputs_,
       .residual = memory.residual + (first_element * packed.epilogue.residual_size),

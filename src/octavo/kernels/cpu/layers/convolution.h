@@ -32,7 +32,11 @@ class Convolution {
     static Division divide(const Convolution& layer, const Geometry& geometry, int threads);
     Schedule(const Convolution& layer, const Division& division, int threads);
 
-    size_t worker_bytes() const;
+    /// A worker's scratch begins with its latest band, which the next task often shares.
+    struct Fetched;
+    size_t header_bytes() const;
+    size_t worker_bytes() const { return header_bytes() + bands_.buffer_bytes(); }
+    const Fetched& fetch(int64_t band_index, const std::byte* input, std::byte* scratch) const;
     void run_task(int64_t task, const LayerMemory& memory, std::byte* scratch) const;
 
     const Convolution* layer_;
@@ -51,7 +55,8 @@ class Convolution {
   Spatial<WindowAxis> window_;
   int64_t pixel_bytes_;  // Of the input.
   int64_t outputs_;
-  std::byte padding_;  // Every byte of a padded element.
+  std::byte padding_;   // Every byte of a padded element.
+  bool skips_padding_;  // A dilated tap may meet only padding, and zeros need not be multiplied.
 };
 
 }  // namespace octavo::cpu

@@ -97,6 +97,7 @@ HWY_NOINLINE void run_tiles(const TileJob& job, Cursor& cursor, int64_t tiles) {
   } else {
     initial = epilogue.bias.data() + job.first_channel;
   }
+  const int64_t segment_weights = job.segment_bytes * kVectors * kLanes;
 
   for (; tiles > 0; --tiles) {
     const int64_t first_pixel = job.pixels - cursor.walker.left();
@@ -110,13 +111,13 @@ HWY_NOINLINE void run_tiles(const TileJob& job, Cursor& cursor, int64_t tiles) {
       for (int v = 0; v < kVectors; ++v) sums[p][v] = hn::LoadU(tag, initial + (v * kLanes));
     }
 
-    const std::byte* weights = job.weights;
     uintptr_t prefetch = cursor.prefetch;
     const uintptr_t prefetch_step = cursor.prefetch_step;
-    const int64_t* segment = job.offsets.data();
-    const int64_t* const last_segment = &job.offsets.back();
+    const int64_t* segment = job.live.data();
+    const int64_t* const last_segment = &job.live.back();
     do {  // Loops that may run no times make GCC keep a second copy of the sums.
-      int64_t offset = *segment;
+      const std::byte* weights = job.weights + (*segment * segment_weights);
+      int64_t offset = job.offsets[*segment];
       const int64_t end = offset + job.segment_bytes;
       do {
         step<Sum>(sums, origins, offset, weights);
@@ -129,6 +130,7 @@ HWY_NOINLINE void run_tiles(const TileJob& job, Cursor& cursor, int64_t tiles) {
     cursor.prefetch = prefetch;
 
     if constexpr (kInteger) {
+      const std::byte* weights = job.weights + (std::ssize(job.offsets) * segment_weights);
       for (const int64_t offset : job.spills) {
         step<Sum>(sums, origins, offset, weights);
         weights += kVectors * kVectorBytes;

@@ -34,6 +34,8 @@ struct TileJob {
   std::span<const int64_t> offsets;
   int64_t segment_bytes = 0;
   std::span<const int64_t> spills;
+  /// For matrix tiles, the indices of the offsets that may hold more than zeros. At least one.
+  std::span<const int64_t> live;
 
   /// Matrix tiles: `vectors` vectors for each step. For depthwise tiles, see `pack_depthwise`.
   const std::byte* weights = nullptr;
