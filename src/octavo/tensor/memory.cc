@@ -1,13 +1,16 @@
 #include "octavo/tensor/memory.h"
 
+#include <sys/mman.h>
 #include <sys/sysinfo.h>
 
-#include <new>
+#include <cstdlib>
 
 #include "octavo/base/error.h"
 
 namespace octavo {
 namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
 
 size_t machine_memory() {
   struct sysinfo info{};
@@ -19,14 +22,15 @@ size_t machine_memory() {
 
 std::shared_ptr<std::byte> allocate(size_t bytes) {
   static const size_t limit = machine_memory();
-  constexpr std::align_val_t kAligned{kAlignment};
-  void* memory = bytes <= limit ? ::operator new(bytes, kAligned, std::nothrow) : nullptr;
-  if (memory == nullptr) {
+  const bool huge = bytes >= kHugePage;
+  void* memory = nullptr;
+  if (bytes > limit || ::posix_memalign(&memory, huge ? kHugePage : kAlignment, bytes) != 0) {
     fail("cannot get {:.3g} GB of memory on a machine with {:.1f} GB; use smaller shapes",
          static_cast<double>(bytes) / 1e9, static_cast<double>(limit) / 1e9);
   }
-  return {static_cast<std::byte*>(memory),
-          [](std::byte* data) { ::operator delete(data, std::align_val_t{kAlignment}); }};
+  // Huge pages take a fraction of the time to fault in, and spare the TLB ever after.
+  if (huge) ::madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(memory), std::free};
 }
 
 }  // namespace octavo
