@@ -133,6 +133,13 @@ AWKWARD_PATTERNS = {
     "padded_rows": [node("Pad", "a row_pads", "c")],
     "padded_channels": [node("Pad", "a channel_pads", "padded"), node("Conv", "padded w3", "c")],
     "padded_with_six": [node("Pad", "a channel_pads high", "wide"), node("Conv", "wide w3", "c")],
+    "scaled_concat": [
+        node("Concat", "a b", "joined", axis=1),
+        node("Mul", "joined gains", "scaled"),
+        node("Relu", "scaled", "active"),
+        node("Conv", "active w3", "c"),
+    ],
+    "flipped_signs": [node("HardSigmoid", "a", "gate"), node("Mul", "gate signed_gains", "c")],
     "joined_rows": [node("Concat", "a b", "c", axis=1)],
     "joined_float_rows": [node("Sin", "a", "wave"), node("Concat", "wave b", "c", axis=2)],
     "clipped_concat": [
@@ -153,6 +160,8 @@ def test_patterns_that_runtimes_fuse_wrongly_are_avoided(tmp_path, pattern):
         "w4": kernel(4 if "average" in pattern else 8, 5, seed=4),
         "row_pads": np.int64([0, 0, 1, 0, 0, 0, 1, 0]),
         "channel_pads": np.int64([0, 2, 0, 0, 0, 2, 0, 0]),
+        "gains": np.float32([1, 0.5, 2, 0.7] * 2).reshape(8, 1, 1),
+        "signed_gains": np.float32([-0.37, -0.4, -0.15, 1.5]).reshape(4, 1, 1),
         "low": np.float32(-1),
         "high": np.float32(6),
     }

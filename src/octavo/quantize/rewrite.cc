@@ -20,6 +20,24 @@ bool range_does_clipping(const op::Unary& clip, const Quantization& quantization
   return integers(clip.alpha, clip.beta) == integers(-HUGE_VALF, HUGE_VALF);
 }
 
+/// Whether the value is, but for a Clip, arithmetic with a constant, or a normalization that flips
+/// a sign.
+bool ends_in_constant_arithmetic(const Graph& graph, ValueId value) {
+  const Node* node = graph.producer(value);
+  if (node == nullptr) return false;
+  if (const auto* unary = node->as<op::Unary>()) {
+    return unary->kind == UnaryKind::Clip && ends_in_constant_arithmetic(graph, node->inputs[0]);
+  }
+  if (node->is<op::LayerNorm, op::GroupNorm>()) {
+    const Tensor* scale = graph.constant(node->inputs[1]);
+    return scale != nullptr &&
+           std::ranges::any_of(scale->values<float>(), [](float x) { return x < 0; });
+  }
+  return node->is<op::Binary>() && std::ranges::any_of(node->inputs, [&](ValueId input) {
+           return graph.constant(input) != nullptr;
+         });
+}
+
 class Rewriter {
  public:
   Rewriter(const Graph& graph, const Recipe& recipe)
@@ -45,7 +63,17 @@ class Rewriter {
   void quantize(ValueId value) {
     const auto found = recipe_.activations.find(value);
     if (found == recipe_.activations.end() || dequantized_.contains(value)) return;
-    dequantized_[value] = round(copier_.mapped(value), found->second, graph_.value(value).name);
+    const std::string& name = graph_.value(value).name;
+    ValueId source = copier_.mapped(value);
+    if (ends_in_constant_arithmetic(copier_.graph(), source)) {
+      // This changes no integer, but keeps OpenVINO from folding the arithmetic into the range,
+      // where it crashes or loses signs.
+      const Affine& affine = found->second.channel(0);
+      copier_.set_scope(name + "_bounded");
+      const float lowest = affine.scale * static_cast<float>(-affine.zero_point);
+      source = copier_.binary(BinaryKind::Max, source, copier_.scalar(lowest));
+    }
+    dequantized_[value] = round(source, found->second, name);
   }
 
   ValueId round(ValueId value, const Quantization& quantization, const std::string& name) {
@@ -168,6 +196,7 @@ class Rewriter {
   /// the Gather would have runtimes expand the whole table on each call.
   void add_embedding(const Node& gather, const QuantizedTensor& table, ValueId indices) {
     std::vector<float> scales;
+    scales.reserve(table.quantization.channels.size());
     for (const Affine& row : table.quantization.channels) scales.push_back(row.scale);
     const ValueId all_scales = copier_.constant(Tensor::of({std::ssize(scales), 1}, scales),
                                                 graph_.value(gather.inputs[0]).name + "_scales");
