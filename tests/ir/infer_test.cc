@@ -128,7 +128,7 @@ TEST(Infer, RefusesWhatDoesNotFitAndSaysWhy) {
       {op::Transpose{{0, 1, 1, 2}}, {image}, "axis 1 is listed twice"},
       {op::Concat{0}, {image, weights}, "must be float32[?,4,8,8]"},
       {op::Slice{{0}}, {image, ints({0}), ints({1}), ints({0})}, "step must not be 0"},
-      {op::Pad{}, {floats({2}), ints({-3, 4}), scalar(0.0F)}, "pads of -3 and 4"},
+      {op::Pad{}, {floats({2}), ints({-2, -1}), scalar(0.0F)}, "pads of -2 and -1"},
       {op::Pad{Mode::Edge}, {floats({0}), ints({0, 1}), scalar(0.0F)}, "too short"},
       {op::Pad{}, {floats({2}), ints({INT64_MAX, 1}), scalar(0.0F)}, "a pad must be from"},
       {op::Expand{}, {floats({}), ints({kHuge, kHuge})}, "more elements than any machine"},
@@ -146,6 +146,7 @@ TEST(Infer, RefusesWhatDoesNotFitAndSaysWhy) {
 TEST(Infer, SaysWhenAValidOpIsUnsupported) {
   const std::vector<Case> cases = {
       {op::Unary::relu(), {typed(DType::Float16, {2})}, "cast it to float32"},
+      {op::Pad{}, {floats({2}), ints({-3, 4}), scalar(0.0F)}, "-3 crops more than axis 0"},
       {op::Reshape{}, {floats({2}), longs({kOpen})}, "fixed length"},
       {op::Reshape{}, {floats({}), ints(Shape(33, 1))}, "up to 32 axes"},
       {max_pool(window({1, 1, 1, 1})), {floats({1, 1, 1, 1, 1, 1})}, "up to 3 spatial axes"},

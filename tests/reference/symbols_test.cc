@@ -29,6 +29,8 @@ class Experiment {
       return op_name(graph_.producer(value)->op);
     } catch (const InputError&) {
       return std::nullopt;
+    } catch (const UnsupportedError&) {
+      return std::nullopt;
     }
   }
 
