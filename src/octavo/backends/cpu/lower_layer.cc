@@ -33,8 +33,12 @@ LayerMemory memory_of(const Call& call) {
   return {call.inputs.front(), call.inputs.back(), call.outputs[0], call.scratch};
 }
 
-std::optional<int> residual_index(bool has_residual, const Operands& operands) {
-  return has_residual ? std::optional(static_cast<int>(operands.inputs.size()) - 1) : std::nullopt;
+/// The residual, unless pixels end in part of a vector: each load would then wait for the masked
+/// store of the pixel before it.
+std::optional<int> overwritable_input(bool has_residual, const Operands& operands) {
+  constexpr int64_t kWholeVectors = 32;
+  if (!has_residual || operands.outputs[0].shape().back() % kWholeVectors != 0) return std::nullopt;
+  return static_cast<int>(operands.inputs.size()) - 1;
 }
 
 template <class Layer>
@@ -46,7 +50,7 @@ Kernel packed_kernel(std::shared_ptr<const Layer> layer, const LayerGroup& group
     auto run = [schedule = std::move(schedule)](const Call& call) {
       schedule.run(memory_of(call), call.pool);
     };
-    return Launch{std::move(run), scratch_bytes, residual_index(has_residual, operands)};
+    return Launch{std::move(run), scratch_bytes, overwritable_input(has_residual, operands)};
   };
 }
 
@@ -96,7 +100,8 @@ Step batched_step(const Lowering& lowering, const LayerGroup& group) {
     auto run = [product = std::move(product)](const Call& call) {
       product.run(memory_of(call), call.input<float>(1), call.pool);
     };
-    return Launch{std::move(run), scratch_bytes, residual_index(arithmetic.has_residual, operands)};
+    return Launch{std::move(run), scratch_bytes,
+                  overwritable_input(arithmetic.has_residual, operands)};
   };
   return {"batched matmul float32", {node.inputs[0], node.inputs[1]}, kernel};
 }

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kTaskWeightBytes = 300'000;
 /// Below this, all of a layer's weights stay in the first-level cache, and its bands should too.
 constexpr int64_t kSmallWeightBytes = 24'000;
-constexpr int64_t kSmallBandBytes = 24'000;
+constexpr int64_t kSmallBandBytes = 48'000;
 constexpr int64_t kLargeBandBytes = 256'000;
 /// Fewer pixels than this would not pay for a pass over the weights.
 constexpr int64_t kLeastBandPixels = 48;
