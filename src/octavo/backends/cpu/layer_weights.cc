@@ -1,5 +1,8 @@
 #include "octavo/backends/cpu/layer_weights.h"
 
+#include <algorithm>
+
+#include "octavo/kernels/cpu/copy.h"
 #include "octavo/kernels/cpu/layers/packing.h"
 #include "octavo/reference/reference.h"
 #include "octavo/tensor/elements.h"
@@ -28,8 +31,6 @@ struct Stored {
 struct WeightLayout {
   Filters filters;
   int output_axis = 0;
-  int64_t group_stride = 0;
-  int64_t output_stride = 0;
   int64_t input_stride = 0;
 
   /// The index along `output_axis` of an output channel.
@@ -62,46 +63,53 @@ WeightLayout weight_layout(const Node& layer, const Shape& shape) {
   }
   const int input_axis = 1 - layout.output_axis;
   const Shape group_shape = {shape[0] / groups, shape[1]};
-  const Shape strides = strides_of(shape);
   layout.filters.groups = groups;
   layout.filters.group_inputs = group_shape[input_axis];
   layout.filters.group_outputs = group_shape[layout.output_axis];
-  layout.group_stride = group_shape[0] * strides[0];
-  layout.output_stride = strides[layout.output_axis];
-  layout.input_stride = strides[input_axis];
+  layout.input_stride = strides_of(shape)[input_axis];
   return layout;
 }
 
+/// The weights ordered by output channel, then tap, then input channel. In every layout, that is a
+/// matter of moving the input axis behind all that follow it.
+Tensor with_inputs_last(Isa isa, const WeightLayout& layout, const Tensor& weights) {
+  const int64_t inputs = layout.filters.group_inputs;
+  const int64_t after = layout.input_stride;
+  if (inputs == 1 || after == 1) return weights;
+  const auto unit = static_cast<int64_t>(size_of(weights.dtype()));
+  const int64_t plane = inputs * after;
+  const CopyBlock block{{weights.size() / plane, plane * unit, plane * unit},
+                        {after, unit, inputs * unit},
+                        {inputs, after * unit, unit},
+                        unit};
+  Tensor moved(weights.dtype(), {weights.size()});
+  copy_kernel(isa, block)(block, weights.data(), moved.data());
+  return moved;
+}
+
 template <class T>
-Filters read_as(const WeightLayout& layout, const Tensor& weights,
+Filters read_as(Isa isa, const WeightLayout& layout, const Tensor& weights,
                 const Quantization* quantization) {
   Filters filters = layout.filters;
-  filters.read = [=](int64_t output, float* to) {
-    const Filters& sizes = layout.filters;
-    const T* from = weights.values<T>().data() +
-                    (output / sizes.group_outputs * layout.group_stride) +
-                    (output % sizes.group_outputs * layout.output_stride);
-    const int zero_point =
-        quantization == nullptr ? 0 : quantization->channel(layout.axis_index(output)).zero_point;
-    const int64_t inputs = sizes.group_inputs;
-    const int64_t stride = layout.input_stride;
-    for (int64_t tap = 0; tap < sizes.taps(); ++tap, to += inputs) {
-      for (int64_t i = 0; i < inputs; ++i) {
-        to[i] = static_cast<float>(from[(i * stride) + tap]) - static_cast<float>(zero_point);
-      }
-    }
+  filters.read = [=, rows = with_inputs_last(isa, layout, weights)](int64_t output, float* to) {
+    const int64_t length = layout.filters.taps() * layout.filters.group_inputs;
+    const T* from = rows.values<T>().data() + (output * length);
+    const auto zero_point = static_cast<float>(
+        quantization == nullptr ? 0 : quantization->channel(layout.axis_index(output)).zero_point);
+    std::transform(from, from + length, to,
+                   [=](T weight) { return static_cast<float>(weight) - zero_point; });
   };
   return filters;
 }
 
 /// Filters of whole numbers, if the weights are 8-bit with one scale for each output channel.
-std::optional<Filters> integer_filters(const WeightLayout& layout, const Stored& weights) {
+std::optional<Filters> integer_filters(Isa isa, const WeightLayout& layout, const Stored& weights) {
   const Quantization* quantization = weights.quantization;
   if (quantization == nullptr || size_of(quantization->dtype) != 1) return std::nullopt;
   if (!quantization->per_tensor() && quantization->axis != layout.output_axis) return std::nullopt;
   Filters filters = quantization->dtype == DType::Int8
-                        ? read_as<int8_t>(layout, weights.tensor, quantization)
-                        : read_as<uint8_t>(layout, weights.tensor, quantization);
+                        ? read_as<int8_t>(isa, layout, weights.tensor, quantization)
+                        : read_as<uint8_t>(isa, layout, weights.tensor, quantization);
   return sums_fit_int32(filters) ? std::optional(std::move(filters)) : std::nullopt;
 }
 
@@ -135,9 +143,9 @@ WeightedLayer describe_layer(const Lowering& lowering, const LayerGroup& group) 
 
   const Source input = lowering.source(node.inputs[0]);
   std::optional<Filters> filters =
-      input.quantization ? integer_filters(layout, weights) : std::nullopt;
+      input.quantization ? integer_filters(lowering.isa(), layout, weights) : std::nullopt;
   if (!filters) {
-    return {node.inputs[0], read_as<float>(layout, weights.floats(), nullptr),
+    return {node.inputs[0], read_as<float>(lowering.isa(), layout, weights.floats(), nullptr),
             std::move(arithmetic)};
   }
   arithmetic.input = input.quantization;

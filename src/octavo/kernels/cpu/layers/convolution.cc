@@ -188,6 +188,7 @@ void Convolution::Schedule::run_task(int64_t task, const LayerMemory& memory,
     job.input = fetched.origin + panel.input_offset;
     job.spills = std::span(spill_offsets_).subspan(panel.first_spill, panel.spills);
     job.weights = packed.weights.get() + panel.weight_offset;
+    job.spill_weights = packed.spill_weights.get() + panel.spill_offset;
     job.vectors = panel.vectors;
     // A panel is new to the cache in a group's first band, and the next group's after its last.
     const bool next_is_new = index + 1 < end ? band_index == 0 : band_index + 1 == bands_.count();

@@ -19,11 +19,18 @@ bool is_whole(double steps) {
 }  // namespace
 
 WeightTotals WeightTotals::of(std::span<const float> weights) {
+  // In runs that int32 holds, which vectorize.
+  constexpr size_t kRun = 1 << 16;
   WeightTotals totals;
-  for (const float weight : weights) {
-    const auto whole = static_cast<int32_t>(weight);
-    totals.sum += whole;
-    totals.magnitude += std::abs(whole);
+  for (size_t first = 0; first < weights.size(); first += kRun) {
+    int32_t sum = 0;
+    int32_t magnitude = 0;
+    for (const float weight : weights.subspan(first, std::min(kRun, weights.size() - first))) {
+      sum += static_cast<int32_t>(weight);
+      magnitude += static_cast<int32_t>(std::abs(weight));
+    }
+    totals.sum += sum;
+    totals.magnitude += magnitude;
   }
   return totals;
 }

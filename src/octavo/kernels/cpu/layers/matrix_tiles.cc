@@ -82,8 +82,8 @@ HWY_INLINE void finish_directly(const TileJob& job, const I32 (&sums)[kPixels][k
 /// How far a job has come.
 struct Cursor {
   PixelWalker walker;
-  uintptr_t prefetch;
-  uintptr_t prefetch_step;
+  const std::byte* prefetch;
+  int64_t prefetch_step;
 };
 
 template <class Sum, int kPixels, int kVectors>
@@ -111,8 +111,8 @@ HWY_NOINLINE void run_tiles(const TileJob& job, Cursor& cursor, int64_t tiles) {
       for (int v = 0; v < kVectors; ++v) sums[p][v] = hn::LoadU(tag, initial + (v * kLanes));
     }
 
-    uintptr_t prefetch = cursor.prefetch;
-    const uintptr_t prefetch_step = cursor.prefetch_step;
+    const std::byte* prefetch = cursor.prefetch;
+    const int64_t prefetch_step = cursor.prefetch_step;
     const int64_t* segment = job.live.data();
     const int64_t* const last_segment = &job.live.back();
     do {  // Loops that may run no times make GCC keep a second copy of the sums.
@@ -121,7 +121,7 @@ HWY_NOINLINE void run_tiles(const TileJob& job, Cursor& cursor, int64_t tiles) {
       const int64_t end = offset + job.segment_bytes;
       do {
         step<Sum>(sums, origins, offset, weights);
-        __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
+        __builtin_prefetch(prefetch, 0, 2);
         prefetch += prefetch_step;
         weights += kVectors * kVectorBytes;
         offset += kStepBytes;
@@ -130,7 +130,7 @@ HWY_NOINLINE void run_tiles(const TileJob& job, Cursor& cursor, int64_t tiles) {
     cursor.prefetch = prefetch;
 
     if constexpr (kInteger) {
-      const std::byte* weights = job.weights + (std::ssize(job.offsets) * segment_weights);
+      const std::byte* weights = job.spill_weights;
       for (const int64_t offset : job.spills) {
         step<Sum>(sums, origins, offset, weights);
         weights += kVectors * kVectorBytes;
@@ -164,10 +164,9 @@ void run_panel(const TileJob& job) {
   constexpr int64_t kCacheLine = 64;
   const int64_t tiles = ceil_div(job.pixels, kPixels);
   // The next panel is fetched at an even pace while this one is used, a line a step at most.
-  Cursor cursor{PixelWalker(job), reinterpret_cast<uintptr_t>(job.weights), 0};
+  Cursor cursor{PixelWalker(job), job.weights, 0};
   if (job.prefetch) {
-    const int64_t steps =
-        (std::ssize(job.offsets) * job.segment_bytes / kStepBytes) + std::ssize(job.spills);
+    const int64_t steps = std::ssize(job.offsets) * job.segment_bytes / kStepBytes;
     cursor.prefetch += steps * kStepWeights;
     cursor.prefetch_step = std::min(kCacheLine, ceil_div(kStepWeights, tiles));
   }

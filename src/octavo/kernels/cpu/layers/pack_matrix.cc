@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <map>
 
 #include "octavo/base/integer.h"
 #include "octavo/kernels/cpu/layers/packing.h"
@@ -60,72 +61,87 @@ class FilterRows {
   std::vector<float> row_;
 };
 
-void pack_float_panel(FilterRows& rows, const Panel& panel, int64_t width,
-                      std::span<float> packed) {
-  if (panel.channels < width) std::ranges::fill(packed, 0.0F);
-  for (int64_t channel = 0; channel < panel.channels; ++channel) {
-    float* to = packed.data() + channel;
-    for (const float weight : rows.row(panel.first_channel + channel)) {
-      *to = weight;
-      to += width;
+/// Writes one channel's steps into its lane of a panel that is `width` lanes wide.
+void write_lane(const void* steps, int64_t count, int64_t width, std::byte* lane) {
+  const auto* from = static_cast<const std::byte*>(steps);
+  for (int64_t step = 0; step < count; ++step) {
+    std::memcpy(lane + (step * width * kStepBytes), from + (step * kStepBytes), kStepBytes);
+  }
+}
+
+/// Turns rows of whole numbers into int8, and collects what is left over as spills.
+class IntegerRows {
+ public:
+  // Two products of an input of 255 must fit in 16 bits, where they are added in 16 bits.
+  explicit IntegerRows(bool saturating_pairs) : pair_limit_(saturating_pairs ? 128 : 256) {}
+
+  /// Spills are shared by the lanes of one panel.
+  void begin_panel(int64_t width) {
+    width_ = width;
+    panel_spills_.clear();
+  }
+
+  const int8_t* narrow(std::span<const float> row, int64_t lane) {
+    totals.push_back(WeightTotals::of(row));
+    bytes_.resize(row.size());
+    if (narrow_as_is(row.data(), std::ssize(row), bytes_.data())) return bytes_.data();
+    for (int64_t step = 0; step < std::ssize(row) / kStepBytes; ++step) {
+      Step left{};
+      std::ranges::copy(row.subspan(step * kStepBytes, kStepBytes), left.begin());
+      take_exact_part(left, &bytes_[step * kStepBytes]);
+      for (int level = 0; left != Step{}; ++level) take_exact_part(left, spill(step, level, lane));
     }
+    return bytes_.data();
   }
-}
 
-/// Moves as much of `weights` into `bytes` as the tile sums exactly. Says whether any is left.
-bool take_exact_part(std::span<int16_t> weights, bool saturating_pairs, int8_t* __restrict bytes) {
-  // Two products of an input of 255 must fit in 16 bits.
-  const int pair_limit = saturating_pairs ? 128 : 256;
-  int left = 0;
-  for (size_t i = 0; i < weights.size(); i += 2) {
-    const int first = std::clamp<int>(weights[i], -128, 127);
-    const int second = std::clamp<int>(weights[i + 1], std::max(-128, -pair_limit - first),
-                                       std::min(127, pair_limit - first));
-    bytes[i] = static_cast<int8_t>(first);
-    bytes[i + 1] = static_cast<int8_t>(second);
-    weights[i] = static_cast<int16_t>(weights[i] - first);
-    weights[i + 1] = static_cast<int16_t>(weights[i + 1] - second);
-    left |= weights[i] | weights[i + 1];
-  }
-  return left != 0;
-}
-
-/// Appends one panel after another, each followed by its spills.
-struct IntegerPacker {
-  bool saturating_pairs = false;
-  std::vector<int8_t> packed;
-  std::vector<int64_t> spill_steps;
   std::vector<WeightTotals> totals;
-  std::vector<int16_t> panel_weights;
+  std::vector<int64_t> spill_steps;
+  std::vector<int8_t> spill_weights;
 
-  void append(FilterRows& rows, Panel& panel, int64_t width, int64_t steps) {
-    const int64_t step_size = width * kStepBytes;
-    panel_weights.assign(steps * step_size, 0);
-    for (int64_t channel = 0; channel < panel.channels; ++channel) {
-      const std::span<const float> row = rows.row(panel.first_channel + channel);
-      totals.push_back(WeightTotals::of(row));
-      for (int64_t step = 0; step < steps; ++step) {
-        int16_t* to = &panel_weights[(step * step_size) + (channel * kStepBytes)];
-        const float* from = row.data() + (step * kStepBytes);
-        for (int64_t i = 0; i < kStepBytes; ++i) to[i] = static_cast<int16_t>(from[i]);
-      }
-    }
+ private:
+  using Step = std::array<int, kStepBytes>;
 
-    panel.weight_offset = std::ssize(packed);
-    panel.first_spill = std::ssize(spill_steps);
-    packed.resize(packed.size() + panel_weights.size());
-    for (int64_t step = 0; step < steps; ++step) {
-      const std::span<int16_t> weights =
-          std::span(panel_weights).subspan(step * step_size, step_size);
-      int64_t at = panel.weight_offset + (step * step_size);
-      while (take_exact_part(weights, saturating_pairs, &packed[at])) {
-        spill_steps.push_back(step);
-        at = std::ssize(packed);
-        packed.resize(at + step_size);
-      }
+  /// False if the row needs a spill.
+  bool narrow_as_is(const float* row, int64_t length, int8_t* __restrict bytes) const {
+    const int limit = pair_limit_;
+    int beyond = 0;  // Negative once any bound is passed.
+    for (int64_t i = 0; i < length; i += 2) {
+      const auto first = static_cast<int>(row[i]);
+      const auto second = static_cast<int>(row[i + 1]);
+      bytes[i] = static_cast<int8_t>(first);
+      bytes[i + 1] = static_cast<int8_t>(second);
+      beyond |= (first + 128) | (127 - first) | (second + 128) | (127 - second) |
+                (limit + first + second) | (limit - first - second);
     }
-    panel.spills = std::ssize(spill_steps) - panel.first_spill;
+    return beyond >= 0;
   }
+
+  /// Moves as much of `weights` into `bytes` as the tile sums exactly.
+  void take_exact_part(Step& weights, int8_t* bytes) const {
+    for (size_t i = 0; i < weights.size(); i += 2) {
+      const int first = std::clamp(weights[i], -128, 127);
+      const int second = std::clamp(weights[i + 1], std::max(-128, -pair_limit_ - first),
+                                    std::min(127, pair_limit_ - first));
+      bytes[i] = static_cast<int8_t>(first);
+      bytes[i + 1] = static_cast<int8_t>(second);
+      weights[i] -= first;
+      weights[i + 1] -= second;
+    }
+  }
+
+  int8_t* spill(int64_t step, int level, int64_t lane) {
+    const auto [found, is_new] = panel_spills_.try_emplace({step, level}, spill_weights.size());
+    if (is_new) {
+      spill_steps.push_back(step);
+      spill_weights.resize(spill_weights.size() + (width_ * kStepBytes));
+    }
+    return &spill_weights[found->second + (lane * kStepBytes)];
+  }
+
+  int pair_limit_;
+  int64_t width_ = 0;
+  std::vector<int8_t> bytes_;
+  std::map<std::pair<int64_t, int>, size_t> panel_spills_;
 };
 
 }  // namespace
@@ -166,23 +182,25 @@ PackedLayer pack_matrix(Isa isa, const Filters& filters, const Arithmetic& arith
     }
   }
 
-  std::shared_ptr<std::byte> weights;
-  IntegerPacker packer{tiles.saturating_pairs};
-  if (integer) {
-    packer.packed.reserve(weight_bytes);
-    for (Panel& panel : panels)
-      packer.append(rows, panel, int64_t{panel.vectors} * tiles.lanes, steps);
-    weight_bytes = std::ssize(packer.packed);
-    weights = allocate(weight_bytes);
-    std::memcpy(weights.get(), packer.packed.data(), weight_bytes);
-  } else {
-    weights = allocate(weight_bytes);
-    for (const Panel& panel : panels) {
-      const int64_t width = int64_t{panel.vectors} * tiles.lanes;
-      auto* packed = reinterpret_cast<float*>(weights.get() + panel.weight_offset);
-      pack_float_panel(rows, panel, width, {packed, static_cast<size_t>(steps * width)});
+  std::shared_ptr<std::byte> weights = allocate(weight_bytes);
+  IntegerRows integers(tiles.saturating_pairs);
+  for (Panel& panel : panels) {
+    const int64_t width = int64_t{panel.vectors} * tiles.lanes;
+    std::byte* packed = weights.get() + panel.weight_offset;
+    if (panel.channels < width) std::memset(packed, 0, panel.vectors * vector_bytes);
+    integers.begin_panel(width);
+    panel.first_spill = std::ssize(integers.spill_steps);
+    panel.spill_offset = std::ssize(integers.spill_weights);
+    for (int64_t lane = 0; lane < panel.channels; ++lane) {
+      const std::span<const float> row = rows.row(panel.first_channel + lane);
+      const void* elements = row.data();
+      if (integer) elements = integers.narrow(row, lane);
+      write_lane(elements, steps, width, packed + (lane * kStepBytes));
     }
+    panel.spills = std::ssize(integers.spill_steps) - panel.first_spill;
   }
+  std::shared_ptr<std::byte> spill_weights = allocate(integers.spill_weights.size());
+  std::ranges::copy(std::as_bytes(std::span(integers.spill_weights)), spill_weights.get());
 
   std::vector<int64_t> taps(rows.segments());
   for (int64_t segment = 0; segment < rows.segments(); ++segment) {
@@ -193,11 +211,12 @@ PackedLayer pack_matrix(Isa isa, const Filters& filters, const Arithmetic& arith
           .panels = std::move(panels),
           .weights = std::move(weights),
           .weight_bytes = weight_bytes,
-          .epilogue = Epilogue(isa, arithmetic, filters.outputs(), packer.totals),
+          .epilogue = Epilogue(isa, arithmetic, filters.outputs(), integers.totals),
           .taps = std::move(taps),
           .segment_bytes = segment_bytes,
           .reads_beyond = rows.padded(),
-          .spill_steps = std::move(packer.spill_steps)};
+          .spill_steps = std::move(integers.spill_steps),
+          .spill_weights = std::move(spill_weights)};
 }
 
 bool sums_fit_int32(const Filters& filters) {

@@ -18,6 +18,7 @@ struct Panel {
   int64_t weight_offset = 0;  ///< Bytes.
   int64_t first_spill = 0;
   int64_t spills = 0;
+  int64_t spill_offset = 0;  ///< Bytes.
 };
 
 struct PackedLayer {
@@ -39,6 +40,7 @@ struct PackedLayer {
   /// pair that would saturate. So every model gets exact sums from the one fast tile, and pays only
   /// for the steps that have such weights.
   std::vector<int64_t> spill_steps;
+  std::shared_ptr<std::byte> spill_weights;
 
   /// How many neighbouring pixels a depthwise layer can treat as one, to fill its vectors; else 0.
   int64_t pixel_repeats = 0;

@@ -39,6 +39,7 @@ struct TileJob {
 
   /// Matrix tiles: `vectors` vectors for each step. For depthwise tiles, see `pack_depthwise`.
   const std::byte* weights = nullptr;
+  const std::byte* spill_weights = nullptr;
   int vectors = 0;
   /// Whether the next panel's weights follow these and should be fetched meanwhile.
   bool prefetch = false;
