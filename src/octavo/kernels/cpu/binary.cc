@@ -100,8 +100,13 @@ void convert(const Arrays& arrays) {
   }
 }
 
-constexpr ArrayKernel kFromHalf = convert<_Float16, float>;
-constexpr ArrayKernel kToHalf = convert<float, _Float16>;
+#if HWY_ARCH_ARM
+using NativeHalf = __fp16;
+#else
+using NativeHalf = _Float16;
+#endif
+constexpr ArrayKernel kFromHalf = convert<NativeHalf, float>;
+constexpr ArrayKernel kToHalf = convert<float, NativeHalf>;
 #else
 constexpr hn::Rebind<uint16_t, hn::ScalableTag<float>> kHalfBits;
 constexpr hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> kHalf;
