@@ -1,8 +1,8 @@
 // All of Octavo's C++ interface.
 //
 //     const octavo::Model model = octavo::load("resnet50.onnx");
-//     const octavo::Model small = octavo::quantize(model, {"photos", {.preprocess =
-//     "torchvision"}}); small.save("int8.onnx");
+//     const octavo::Data photos = {"photos", {.preprocess = "torchvision"}};
+//     octavo::quantize(model, photos).save("int8.onnx");
 //
 //     const octavo::Engine engine("int8.onnx");
 //     const std::vector<octavo::Tensor> outputs = engine.run({batch});
