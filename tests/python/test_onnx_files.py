@@ -339,6 +339,7 @@ def test_missing_sizes_ask_for_a_shape(tmp_path, op, shape):
         ([node("Add", "x y", "a"), node("Relu", "a", "y")], "cycle"),
         ([node("Relu", "x", "y"), node("Neg", "x", "y")], "'y' is made twice"),
         ([node("Add", "x nothing", "y")], "nothing makes the value 'nothing'"),
+        ([node("Transpose", "x", "y", perm=[7])], "Transpose node 'y': (?!Transpose)"),
         ([node("Softmax", "x", "y", axis=3)], "Softmax node 'y': axis 3 is out of range"),
     ],
 )
@@ -404,6 +405,28 @@ def test_dynamically_quantized_files(tmp_path):
     source = save_mixed_network(tmp_path / "float.onnx")
     quantization.quantize_dynamic(source, path, weight_type=quantization.QuantType.QUInt8)
     assert_matches_onnxruntime(path, IMAGE, decibels=50)
+
+
+def test_slices_of_open_sizes_run_in_onnxruntime(tmp_path):
+    nodes = [
+        node("Slice", "x start end axis", "part"),
+        node("Clip", "x low", "clipped"),
+        node("Sin", "part", "wave"),
+        node("Mul", "clipped clipped", "squares"),
+        node("Neg", "wave", "negated"),
+        node("Concat", "negated squares", "y", axis=1),
+    ]
+    weights = {"start": np.int64([0]), "end": np.int64([3]), "axis": np.int64([1])}
+    path = one_output(tmp_path / "m.onnx", nodes, ["n", "w"], {**weights, "low": np.float32(-1)})
+    assert_matches_onnxruntime(path, {"x": normal(2, 8)})
+    assert onnx.load(path.with_name("saved.onnx")).opset_import[0].version == 11
+
+
+def test_ceil_mode_over_one_open_and_one_fixed_size(tmp_path):
+    window = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1, 1, 1, 1]}
+    nodes = [node("MaxPool", "x", "y", ceil_mode=1, **window)]
+    path = one_output(tmp_path / "m.onnx", nodes, [1, 2, "h", 5])
+    assert_matches_onnxruntime(path, {"x": normal(1, 2, 6, 5)})
 
 
 def test_long_integer_sums_are_exact(tmp_path):

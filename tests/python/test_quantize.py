@@ -175,6 +175,21 @@ def test_patterns_that_runtimes_fuse_wrongly_are_avoided(tmp_path, pattern):
         assert sqnr(run(path, {"x": samples})["y"], expected) > 28, run.__name__
 
 
+def test_an_output_that_also_feeds_a_layer_is_not_rounded(tmp_path):
+    nodes = [
+        node("Sin", "x", "features"),
+        node("Transpose", "features", "turned", perm=[0, 2, 1]),
+        node("MatMul", "turned w", "y"),
+    ]
+    outputs = [value("features", ["batch", 6, 4]), value("y", ["batch", 4, 5])]
+    weights = {"w": kernel(6, 5, seed=1)}
+    source = save_model(tmp_path / "m.onnx", nodes, [value("x", ["batch", 6, 4])], outputs, weights)
+    samples = normal(20, 6, 4)
+    path, _ = quantize(source, samples)
+    for run in (run_octavo, run_onnxruntime):
+        assert sqnr(run(path, {"x": samples})["features"], np.sin(samples)) > 100, run.__name__
+
+
 def test_same_bytes_on_any_number_of_threads(tmp_path):
     source, samples = save_mixed_cnn(tmp_path / "model.onnx")
     files = {quantize(source, samples, threads=threads)[0].read_bytes() for threads in (1, 2, 5)}

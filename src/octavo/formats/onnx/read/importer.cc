@@ -164,9 +164,14 @@ class Importer {
         return builder_.graph().constant(output.value) != nullptr;
       };
       if (trust == Trust::Inferred || std::ranges::none_of(outputs, is_folded)) return outputs;
-    } catch (const InputError&) {
+    } catch (const InputError& error) {
       if (trust == Trust::Inferred) {
-        rethrow_in(fmt::format("{} node '{}'", node.op, scope.full_name(node.name)));
+        // The graph names the canonical op that failed, but users know the file's.
+        const std::string label = fmt::format("'{}': ", scope.full_name(node.name));
+        std::string_view cause = error.what();
+        if (const size_t at = cause.find(label); at != std::string_view::npos)
+          cause.remove_prefix(at + label.size());
+        fail("{} node {}{}", node.op, label, cause);
       }
     }
     // Declarations are often stale, so neither an error nor a constant may rest on them.

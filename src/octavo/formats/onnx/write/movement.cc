@@ -86,6 +86,9 @@ Slot write_op(const op::Concat& op, NodeWriter& out) {
 
 Slot write_op(const op::Slice& op, NodeWriter& out) {
   if (op.axes.empty()) return out.add("Identity", {out.input(0)});
+  // Before opset 11, ONNX infers that an open size survives slicing, and ONNX Runtime believes it.
+  const auto is_open = [&](int axis) { return !out.fact(0).dims[axis].is_constant(); };
+  out.need(11, std::ranges::any_of(op.axes, is_open));
   if (out.opset() >= 10) {
     return out.add("Slice", {out.input(0), out.input(1), out.input(2), out.ints(as_list(op.axes)),
                              out.input(3)});

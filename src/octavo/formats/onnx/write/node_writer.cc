@@ -1,5 +1,6 @@
 #include "octavo/formats/onnx/write/node_writer.h"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -137,7 +138,7 @@ void NodeWriter::write_node(const Node& node) {
   scope_ = outer_scope;
 }
 
-void NodeWriter::write_output(const Port& port) {
+void NodeWriter::write_output(const Port& port, bool needs_copy) {
   scope_ = port.name;
   Slot slot = slot_of(port.value);
   for (const Port& input : graph_.inputs()) {
@@ -145,7 +146,9 @@ void NodeWriter::write_output(const Port& port) {
     if (input.value == port.value) return;
     unsupported("in ONNX, an input and a different output cannot both be named '{}'", port.name);
   }
-  if (!is_computed_[slot] || port_names_.contains(slot)) slot = add("Identity", {slot});
+  if (!is_computed_[slot] || port_names_.contains(slot) || needs_copy) {
+    slot = add("Identity", {slot});
+  }
   port_names_[slot] = port.name;
 }
 
@@ -176,8 +179,12 @@ Model NodeWriter::write_graph() {
   for (const Node& node : graph_.nodes()) {
     if (!node.is<op::Dequantize>() || graph_.constant(node.inputs[0]) == nullptr) write_node(node);
   }
+  // ONNX Runtime moves a Quantize back through reshapes and transposes, and rounds an output that
+  // it meets there. Behind an Identity, the output is left alone.
+  const bool quantizes = std::ranges::any_of(graph_.nodes(), &Node::is<op::Quantize>);
+  const std::vector<int> uses = graph_.use_counts();
   for (const Port& port : graph_.outputs()) {
-    write_output(port);
+    write_output(port, quantizes && uses[port.value] > 1);
     model_.outputs.push_back(declare(port));
   }
   make_names_unique();

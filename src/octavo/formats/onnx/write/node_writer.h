@@ -53,7 +53,7 @@ class NodeWriter {
   Slot add_initializer(ValueId value, bool transposed);
   Slot slot_of(ValueId value);
   void write_node(const Node& node);
-  void write_output(const Port& port);
+  void write_output(const Port& port, bool needs_copy);
   void make_names_unique();
 
   const Graph& graph_;

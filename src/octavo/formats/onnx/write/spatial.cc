@@ -32,7 +32,10 @@ AttributeList window_attributes(const Window& window) {
 bool rounds_by(int64_t (*divide)(int64_t, int64_t), const Window& window, const NodeWriter& out) {
   for (int axis = 0; axis < window.rank(); ++axis) {
     const Dim size = out.fact(0).dims[axis + 2];
-    if (!size.is_constant()) return divide == ceil_div;
+    if (!size.is_constant()) {
+      if (divide != ceil_div) return false;
+      continue;
+    }
     const int64_t span =
         size.constant() + window.pads_before[axis] + window.pads_after[axis] - window.extent(axis);
     if (!out.result().dims[axis + 2].is(divide(span, window.strides[axis]) + 1)) return false;
