@@ -190,6 +190,20 @@ def test_an_output_that_also_feeds_a_layer_is_not_rounded(tmp_path):
         assert sqnr(run(path, {"x": samples})["features"], np.sin(samples)) > 100, run.__name__
 
 
+@pytest.mark.parametrize("effort", ["fast", "full"])
+def test_sums_that_are_read_both_as_floats_and_as_integers(tmp_path, effort):
+    nodes = [node("Conv", "x w1", "features"), node("Conv", "features w2", "y")]
+    outputs = [value(name, ["batch", 8, 6, 6]) for name in ("features", "y")]
+    weights = {"w1": kernel(8, 3, 1, 1, seed=1), "w2": kernel(8, 8, 1, 1, seed=2)}
+    inputs = [value("x", ["batch", 3, 6, 6])]
+    source = save_model(tmp_path / "m.onnx", nodes, inputs, outputs, weights)
+    feeds = {"x": normal(20, 3, 6, 6)}
+    path, _ = quantize(source, feeds["x"], effort=effort)
+    for name, expected in run_onnxruntime(source, feeds).items():
+        for run in RUNTIMES:
+            assert sqnr(run(path, feeds)[name], expected) > 28, run.__name__
+
+
 def test_same_bytes_on_any_number_of_threads(tmp_path):
     source, samples = save_mixed_cnn(tmp_path / "model.onnx")
     files = {quantize(source, samples, threads=threads)[0].read_bytes() for threads in (1, 2, 5)}

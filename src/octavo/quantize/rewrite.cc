@@ -65,9 +65,13 @@ class Rewriter {
     if (found == recipe_.activations.end() || dequantized_.contains(value)) return;
     const std::string& name = graph_.value(value).name;
     ValueId source = copier_.mapped(value);
-    if (ends_in_constant_arithmetic(copier_.graph(), source)) {
-      // This changes no integer, but keeps OpenVINO from folding the arithmetic into the range,
-      // where it crashes or loses signs.
+    const Node* producer = copier_.graph().producer(source);
+    const bool shared_sums = producer != nullptr &&
+                             producer->is<op::Conv, op::ConvTranspose, op::MatMul>() &&
+                             float_readers_[value] > 0;
+    if (shared_sums || ends_in_constant_arithmetic(copier_.graph(), source)) {
+      // This changes no integer, but keeps OpenVINO from folding what comes before into the range,
+      // where it crashes, loses signs, or loses the scale of sums that are also read in float.
       const Affine& affine = found->second.channel(0);
       copier_.set_scope(name + "_bounded");
       const float lowest = affine.scale * static_cast<float>(-affine.zero_point);
