@@ -142,6 +142,8 @@ AWKWARD_PATTERNS = {
     "flipped_signs": [node("HardSigmoid", "a", "gate"), node("Mul", "gate signed_gains", "c")],
     "joined_rows": [node("Concat", "a b", "c", axis=1)],
     "joined_float_rows": [node("Sin", "a", "wave"), node("Concat", "wave b", "c", axis=2)],
+    "float_maximum": [node("Sin", "a", "wave"), node("ReduceMax", "wave", "c", axes=[2])],
+    "float_minimum": [node("Sin", "a", "wave"), node("ReduceMin", "wave", "c", axes=[1])],
     "clipped_concat": [
         node("Concat", "a b", "joined", axis=1),
         node("Clip", "joined low high", "clipped"),

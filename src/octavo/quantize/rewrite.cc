@@ -38,6 +38,21 @@ bool ends_in_constant_arithmetic(const Graph& graph, ValueId value) {
          });
 }
 
+/// Whether the value is, but for Clips and reshapes, the largest or smallest of some floats.
+bool ends_in_float_extreme(const Graph& graph, ValueId value) {
+  const Node* node = graph.producer(value);
+  if (node == nullptr) return false;
+  const auto* unary = node->as<op::Unary>();
+  if (node->is<op::Reshape, op::Squeeze, op::Unsqueeze>() ||
+      (unary != nullptr && unary->kind == UnaryKind::Clip)) {
+    return ends_in_float_extreme(graph, node->inputs[0]);
+  }
+  const auto* reduce = node->as<op::Reduce>();
+  return reduce != nullptr &&
+         (reduce->kind == op::Reduce::Kind::Max || reduce->kind == op::Reduce::Kind::Min) &&
+         graph.produced_by<op::Dequantize>(node->inputs[0]) == nullptr;
+}
+
 class Rewriter {
  public:
   Rewriter(const Graph& graph, const Recipe& recipe)
@@ -60,18 +75,24 @@ class Rewriter {
   }
 
  private:
+  /// OpenVINO folds a Quantize into what comes before it, and for these values then crashes or gets
+  /// the result wrong. A Max between them changes no integer, and stops it.
+  bool needs_barrier(ValueId value) {
+    const Graph& graph = copier_.graph();
+    const ValueId source = copier_.mapped(value);
+    const Node* producer = graph.producer(source);
+    const bool shared_sums = producer != nullptr && float_readers_[value] > 0 &&
+                             producer->is<op::Conv, op::ConvTranspose, op::MatMul>();
+    return shared_sums || ends_in_constant_arithmetic(graph, source) ||
+           ends_in_float_extreme(graph, source);
+  }
+
   void quantize(ValueId value) {
     const auto found = recipe_.activations.find(value);
     if (found == recipe_.activations.end() || dequantized_.contains(value)) return;
     const std::string& name = graph_.value(value).name;
     ValueId source = copier_.mapped(value);
-    const Node* producer = copier_.graph().producer(source);
-    const bool shared_sums = producer != nullptr &&
-                             producer->is<op::Conv, op::ConvTranspose, op::MatMul>() &&
-                             float_readers_[value] > 0;
-    if (shared_sums || ends_in_constant_arithmetic(copier_.graph(), source)) {
-      // This changes no integer, but keeps OpenVINO from folding what comes before into the range,
-      // where it crashes, loses signs, or loses the scale of sums that are also read in float.
+    if (needs_barrier(value)) {
       const Affine& affine = found->second.channel(0);
       copier_.set_scope(name + "_bounded");
       const float lowest = affine.scale * static_cast<float>(-affine.zero_point);
