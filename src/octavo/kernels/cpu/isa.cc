@@ -31,17 +31,16 @@ int64_t runnable_targets() {
   int64_t targets = HWY_EMU128;
 #if HWY_ARCH_X86
 #define OCTAVO_HAS(feature) (__builtin_cpu_supports(feature) != 0)
-  if (!(OCTAVO_HAS("avx2") && OCTAVO_HAS("fma") && OCTAVO_HAS("bmi2") && OCTAVO_HAS("aes")))
-    return targets;
-  targets |= HWY_AVX2;
-  if (!(OCTAVO_HAS("avx512bw") && OCTAVO_HAS("avx512dq") && OCTAVO_HAS("avx512vl") &&
-        OCTAVO_HAS("avx512cd")))
-    return targets;
-  targets |= HWY_AVX3;
-  if (OCTAVO_HAS("avx512vnni") && OCTAVO_HAS("avx512vbmi") && OCTAVO_HAS("avx512vbmi2") &&
-      OCTAVO_HAS("avx512bitalg") && OCTAVO_HAS("avx512vpopcntdq") && OCTAVO_HAS("gfni")) {
-    targets |= HWY_AVX3_DL;
-  }
+  const bool avx2 =
+      OCTAVO_HAS("avx2") && OCTAVO_HAS("fma") && OCTAVO_HAS("bmi2") && OCTAVO_HAS("aes");
+  const bool avx512 = avx2 && OCTAVO_HAS("avx512bw") && OCTAVO_HAS("avx512dq") &&
+                      OCTAVO_HAS("avx512vl") && OCTAVO_HAS("avx512cd");
+  const bool vnni = avx512 && OCTAVO_HAS("avx512vnni") && OCTAVO_HAS("avx512vbmi") &&
+                    OCTAVO_HAS("avx512vbmi2") && OCTAVO_HAS("avx512bitalg") &&
+                    OCTAVO_HAS("avx512vpopcntdq") && OCTAVO_HAS("gfni");
+  if (avx2) targets |= HWY_AVX2;
+  if (avx512) targets |= HWY_AVX3;
+  if (vnni) targets |= HWY_AVX3_DL;
 #elif HWY_ARCH_ARM_A64
   targets |= HWY_NEON;
 #endif

@@ -75,6 +75,10 @@ HWY_INLINE void store_in_order(const I32 (&sums)[kVectors], float* to) {
   }
 }
 
+#if HWY_COMPILER_GCC_ACTUAL
+// Otherwise GCC copies half of the sums between registers on every step.
+__attribute__((optimize("no-tree-coalesce-vars")))
+#endif
 void run_int8(const TileJob& job) {
   HWY_ALIGN static constexpr uint8_t kChannelOrder[16] = {0, 4,  1, 5,  2,  6,  3,  7,
                                                           8, 12, 9, 13, 10, 14, 11, 15};

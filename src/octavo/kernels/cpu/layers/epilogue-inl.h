@@ -303,6 +303,7 @@ class PixelBlock {
 /// Any Epilogue, for `count` pixels from `first_pixel`. `sums` holds `kVectors` vectors for each,
 /// the bits of int32 if the layer is an integer one, and is overwritten.
 template <int kVectors>
+// NOLINTNEXTLINE(readability-non-const-parameter): the block writes through it.
 HWY_NOINLINE void finish_pixels(const TileJob& job, float* sums, int64_t first_pixel,
                                 int64_t count) {
   const Epilogue& epilogue = *job.epilogue;

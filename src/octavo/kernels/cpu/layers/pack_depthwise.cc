@@ -64,6 +64,7 @@ PackedLayer pack_depthwise(Isa isa, const Filters& filters, const Arithmetic& ar
   const int64_t width = int64_t{kDepthwiseVectors} * tiles.lanes;
 
   std::vector<TapWeights> taps;
+  taps.reserve(filters.taps());
   for (int64_t tap = 0; tap < filters.taps(); ++tap)
     taps.push_back({tap, std::vector<float>(channels)});
   std::vector<WeightTotals> totals;
