@@ -275,7 +275,7 @@ TEST(Layers, ProductsOfTwoActivationsBroadcast) {
     const bool transposed = seed % 2 == 0;
     const int64_t depth = seed < 2 ? 0 : pick(random, 1, 40);
     const int64_t columns = pick(random, 1, 80);
-    Shape right = one_of<Shape>(random, {{}, {3}, {2, 1}, {2, 3}});
+    auto right = one_of<Shape>(random, {{}, {3}, {2, 1}, {2, 3}});
     right.insert(right.end(), {transposed ? columns : depth, transposed ? depth : columns});
     const Shape left = {one_of(random, {1, 2}), one_of(random, {1, 3}),
                         seed == 7 ? 600 : pick(random, 1, 20), depth};
