@@ -155,8 +155,7 @@ const std::byte* Bands::fetch(const Band& band, const std::byte* input, std::byt
       });
     });
   });
-  std::fill(unfilled, buffer + (blocks_[kDepth].count * blocks_[kDepth].length * pitches_[kDepth]),
-            padding);
+  std::fill(unfilled, buffer + buffer_bytes(), padding);
   return buffer;
 }
 
