@@ -9,6 +9,7 @@
 #include "octavo/kernels/cpu/layers/epilogue.h"
 #include "octavo/kernels/cpu/layers/integer-inl.h"
 #include "octavo/kernels/cpu/layers/tiles.h"
+#include "octavo/kernels/cpu/math-inl.h"
 
 /// Before a loop over an array of vectors, so that they stay in registers.
 #define OCTAVO_UNROLLED _Pragma("GCC unroll 16")
@@ -141,8 +142,8 @@ HWY_INLINE void scale_sums(const I32 (&sums)[kVectors], const float* scale, cons
                            F32 (&x)[kVectors]) {
   OCTAVO_UNROLLED
   for (int v = 0; v < kVectors; ++v) {
-    x[v] = fused_mul_add(hn::ConvertTo(kF32, sums[v]), hn::LoadU(kF32, scale + (v * kLanes)),
-                         hn::LoadU(kF32, bias + (v * kLanes)));
+    x[v] = fused(hn::ConvertTo(kF32, sums[v]), hn::LoadU(kF32, scale + (v * kLanes)),
+                 hn::LoadU(kF32, bias + (v * kLanes)));
   }
 }
 
@@ -165,7 +166,7 @@ class ResidualAdder {
     for (int v = 0; v < kVectors; ++v) {
       if (rounds) x[v] = hn::Round(hn::Min(hn::Max(x[v], low_), high_));
       const F32 loaded = as_floats(used_[v].load(residual + (v * kLanes)));
-      x[v] = fused_mul_add(x[v], gain_, fused_mul_add(loaded, residual_gain_, residual_offset_));
+      x[v] = fused(x[v], gain_, fused(loaded, residual_gain_, residual_offset_));
     }
   }
 

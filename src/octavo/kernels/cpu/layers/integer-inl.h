@@ -7,7 +7,6 @@
 #endif
 
 #include <algorithm>
-#include <cmath>
 
 #include "octavo/kernels/cpu/simd-inl.h"
 
@@ -113,16 +112,6 @@ HWY_INLINE U8 in_lane_order(U8 blocks) {
   }();
   const auto order = hn::SetTableIndices(kI32, kOrder.data());
   return hn::BitCast(kU8, hn::TableLookupLanes(hn::BitCast(kI32, blocks), order));
-}
-
-/// a * b + c with one rounding, on every instruction set.
-HWY_INLINE F32 fused_mul_add(F32 a, F32 b, F32 c) {
-#if HWY_TARGET == HWY_EMU128
-  for (int i = 0; i < kLanes; ++i) c.raw[i] = std::fma(a.raw[i], b.raw[i], c.raw[i]);
-  return c;
-#else
-  return hn::MulAdd(a, b, c);
-#endif
 }
 
 }  // namespace octavo::cpu::HWY_NAMESPACE
