@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "octavo/base/integer.h"
+#include "octavo/kernels/cpu/tasks.h"
 #include "octavo/tensor/memory.h"
 
 namespace octavo::cpu {
@@ -11,8 +12,8 @@ namespace {
 
 /// Rows that share one packing of a panel.
 constexpr int64_t kBlockRows = 512;
-/// Multiply-adds that make a task worth handing to another thread.
-constexpr int64_t kLeastTaskWork = 200'000;
+/// In nanoseconds, as the costs in tasks.h are.
+constexpr double kMultiplyAddCost = 0.01;
 
 }  // namespace
 
@@ -31,10 +32,10 @@ void BatchedMatMul::run(const LayerMemory& memory, const float* right, ThreadPoo
   const int64_t pieces = std::ssize(sizes_.products) * row_blocks_ * std::ssize(panels_);
   const int64_t piece_work =
       std::min(sizes_.rows, kBlockRows) * static_cast<int64_t>(panel_bytes_) / kStepBytes;
-  const int64_t tasks = ceil_div(pieces, ceil_div(kLeastTaskWork, piece_work));
-  pool.parallel_for(tasks, [&](int64_t task, int worker) {
+  const double piece_cost = kMultiplyAddCost * static_cast<double>(piece_work);
+  for_each_range(pool, pieces, piece_cost, [&](int64_t begin, int64_t end, int worker) {
     auto* packed = reinterpret_cast<float*>(memory.scratch + (worker * panel_bytes_));
-    for (int64_t piece = pieces * task / tasks; piece < pieces * (task + 1) / tasks; ++piece) {
+    for (int64_t piece = begin; piece < end; ++piece) {
       run_piece(piece, memory, right, packed);
     }
   });

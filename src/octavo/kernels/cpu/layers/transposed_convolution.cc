@@ -4,12 +4,11 @@
 #include <cstring>
 
 #include "octavo/base/integer.h"
+#include "octavo/kernels/cpu/tasks.h"
 #include "octavo/tensor/memory.h"
 
 namespace octavo::cpu {
 namespace {
-
-constexpr int64_t kTaskBytes = 64'000;
 
 int64_t phase_count(const Spatial<WindowAxis>& window) {
   return element_count(
@@ -106,9 +105,10 @@ TransposedConvolution::Schedule::Schedule(const TransposedConvolution& layer,
 void TransposedConvolution::Schedule::run(const LayerMemory& memory, ThreadPool& pool) const {
   phases_.run({memory.input, nullptr, memory.scratch, memory.scratch + phase_bytes_}, pool);
   const int64_t lines = geometry_.output_pixels() / geometry_.output[kWidth];
-  const int64_t tasks = std::min(lines, ceil_div(static_cast<int64_t>(phase_bytes_), kTaskBytes));
-  pool.parallel_for(tasks, [&](int64_t task, int /*worker*/) {
-    for (int64_t line = lines * task / tasks; line < lines * (task + 1) / tasks; ++line) {
+  const double line_cost =
+      kByteCost * static_cast<double>(phase_bytes_) / static_cast<double>(lines);
+  for_each_range(pool, lines, line_cost, [&](int64_t begin, int64_t end, int /*worker*/) {
+    for (int64_t line = begin; line < end; ++line) {
       interleave_line(line, memory.scratch, memory.output);
     }
   });
