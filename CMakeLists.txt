@@ -4,6 +4,9 @@ project(octavo VERSION 0.1.0 LANGUAGES C CXX)
 option(OCTAVO_BUILD_TESTS "Build the C++ tests" OFF)
 option(OCTAVO_BUILD_PYTHON "Build the Python extension" OFF)
 option(OCTAVO_WERROR "Treat compiler warnings as errors" OFF)
+option(OCTAVO_CUDA "Build the CUDA modules, if CUDA is found" ON)
+option(OCTAVO_CUDA_PTX "Add code from which the driver compiles for GPUs after Hopper" ON)
+set(OCTAVO_CUDA_ARCHITECTURES "75;80;86;89" CACHE STRING "GPUs to compile for, besides Hopper (90)")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -15,6 +18,10 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Where programs look for the CUDA modules, after LD_LIBRARY_PATH.
+set(OCTAVO_MODULE_FOLDER ${PROJECT_BINARY_DIR}/cuda)
+set(CMAKE_BUILD_RPATH ${OCTAVO_MODULE_FOLDER})
+set(CMAKE_INSTALL_RPATH "$ORIGIN/cuda;$ORIGIN/../lib/octavo/cuda")
 
 include(cmake/modules.cmake)
 octavo_require(Threads "libc6-dev")
@@ -22,11 +29,20 @@ octavo_require(fmt "libfmt-dev")
 
 # In dependency order: a folder may use only those above it.
 foreach(folder
-    base tensor ir reference passes formats/numpy formats/onnx kernels/cpu runtime backends/cpu data
-    quantize api)
+    base tensor device ir reference passes formats/numpy formats/onnx kernels/cpu runtime
+    backends/cpu backends/cuda data quantize api)
   add_subdirectory(src/octavo/${folder})
 endforeach()
 add_subdirectory(cli)
+
+add_custom_target(octavo_modules)
+if(OCTAVO_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(OCTAVO_CUDA AND CMAKE_CUDA_COMPILER)
+  add_subdirectory(src/octavo/kernels/cuda)
+endif()
 
 if(OCTAVO_BUILD_PYTHON)
   add_subdirectory(python)

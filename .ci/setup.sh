@@ -69,7 +69,9 @@ cmake_options() {
   # Warnings are errors with CI's compiler only: a newer one's warnings must not stop a user.
   local werror=OFF
   [[ $($CXX -dumpmachine)-$($CXX -dumpversion) != x86_64-linux-gnu-12 ]] || werror=ON
-  echo "-DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DOCTAVO_WERROR=$werror"
+  # Each further kind of GPU would take as long again to compile.
+  echo "-DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DOCTAVO_WERROR=$werror" \
+    "-DCMAKE_CUDA_COMPILER_LAUNCHER=ccache -DOCTAVO_CUDA_ARCHITECTURES=90 -DOCTAVO_CUDA_PTX=OFF"
 }
 
 # configure FOLDER [OPTION...]

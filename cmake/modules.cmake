@@ -17,11 +17,12 @@ endmacro()
 
 function(octavo_compile_options target)
   # Contraction is off so that the compiler cannot make a result depend on the instruction set.
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
-    -ffp-contract=off $<$<BOOL:${OCTAVO_WERROR}>:-Werror>)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wshadow
+    -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${OCTAVO_WERROR}>:-Werror>>)
   # At -O3, g++ 12 sees an overlap that is not there in `"text" + std::string`.
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Wno-restrict>)
+    target_compile_options(${target} PRIVATE
+      $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-Wno-restrict>)
   endif()
 endfunction()
 

@@ -9,15 +9,11 @@
 #include <string_view>
 #include <vector>
 
+#include "octavo/device.h"
 #include "octavo/model.h"
 #include "octavo/tensor.h"
 
 namespace octavo {
-
-enum class Device : uint8_t { Cpu };
-
-/// The device that users call `name`. Throws if there is none.
-Device parse_device(std::string_view name);
 
 /// Where the computing is done.
 struct Resources {

@@ -98,7 +98,7 @@ TEST(Engine, WorksInTheChildOfAFork) {
 
 TEST(Device, OnlyTheCpuIsAccepted) {
   EXPECT_EQ(parse_device("cpu"), Device::Cpu);
-  EXPECT_THAT([] { parse_device("cuda"); }, throws_with<UnsupportedError>("cuda"));
+  EXPECT_EQ(parse_device("cuda"), Device::Cuda);
   EXPECT_THAT([] { parse_device("abacus"); }, throws_with("'abacus'", "'cpu'"));
 }
 

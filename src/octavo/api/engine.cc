@@ -19,12 +19,6 @@ std::string list_names(const std::vector<TensorInfo>& infos) {
 
 }  // namespace
 
-Device parse_device(std::string_view name) {
-  if (name == "cpu") return Device::Cpu;
-  if (name == "cuda") unsupported("the device 'cuda' is not supported; use 'cpu'");
-  fail("there is no device '{}'; use 'cpu'", name);
-}
-
 struct Engine::State::Slot {
   Context context;
   Slot* next = nullptr;

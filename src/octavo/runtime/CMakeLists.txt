@@ -1,1 +1,1 @@
-octavo_module(runtime USES reference)
+octavo_module(runtime USES device reference)

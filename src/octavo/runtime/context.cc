@@ -1,19 +1,17 @@
 #include "octavo/runtime/context.h"
 
 #include <algorithm>
-#include <chrono>
 #include <list>
 
 #include "octavo/base/error.h"
-#include "octavo/runtime/stage.h"
-#include "octavo/tensor/memory.h"
+#include "octavo/runtime/executor.h"
 
 namespace octavo {
 namespace {
 
-using Kind = Stage::Buffer::Kind;
-
 constexpr size_t kRememberedShapes = 16;
+/// What kernels on the GPU rely on. A slice of another library's array may have less.
+constexpr uintptr_t kGpuInputAlignment = 16;
 
 void check_input(const TensorInfo& expected, const Tensor& found) {
   const auto fits = [](int64_t wanted, int64_t size) { return wanted == kOpen || wanted == size; };
@@ -27,177 +25,147 @@ void check_input(const TensorInfo& expected, const Tensor& found) {
 
 class Context::State {
  public:
-  State(const Plan& plan, ThreadPool& pool) : plan_(plan), pool_(pool) {}
+  State(const Plan& plan, ThreadPool& pool) : plan_(plan), pool_(pool), executor_(plan, pool) {}
 
-  size_t arena_bytes() const { return arena_bytes_; }
+  size_t arena_bytes() const { return executor_.arena_bytes(); }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, const RunOptions& options) {
-    if (inputs.size() != plan_.inputs().size()) {
-      fail("expected {} inputs, found {}", plan_.inputs().size(), inputs.size());
-    }
-    for (size_t i = 0; i < inputs.size(); ++i) check_input(plan_.inputs()[i], inputs[i]);
-    timed_steps_ = 0;
+    inputs_.clear();
+    for (const Tensor& input : inputs) inputs_.push_back({&input});
+    return run_stages<Tensor>(Device::Cpu, options);
+  }
 
-    const Prepared& first = prepared_for(inputs);
-    execute(first.stage, inputs, options);
-    if (is_last(first.stage)) return take_outputs(first.stage, inputs);
-
-    // Later stages depend on this call's data, so they are not remembered.
-    std::vector<Fact> facts = first.facts;
-    publish(first.stage, inputs, facts);
-    for (int begin = first.stage.end;;) {
-      const Stage stage = prepare_stage(plan_, begin, facts, pool_.threads());
-      execute(stage, inputs, options);
-      if (is_last(stage)) return take_outputs(stage, inputs);
-      if (stage.end == begin) internal_error("a shape depends on a value that nothing computes");
-      publish(stage, inputs, facts);
-      begin = stage.end;
+  std::vector<AnyTensor> run(std::span<const AnyTensor> inputs, const Handover& handover,
+                             const RunOptions& options) {
+    if (handover.after) executor_.lane().stream().wait_for(*handover.after);
+    std::list<CudaTensor> realigned;
+    inputs_.clear();
+    for (const AnyTensor& input : inputs) {
+      const auto* on_gpu = std::get_if<CudaTensor>(&input);
+      if (on_gpu != nullptr &&
+          reinterpret_cast<uintptr_t>(on_gpu->data()) % kGpuInputAlignment != 0) {
+        on_gpu = &realigned.emplace_back(clone(*on_gpu));
+      }
+      inputs_.push_back(
+          {on_gpu != nullptr ? &on_gpu->storage() : &std::get<Tensor>(input), device_of(input)});
     }
+    return run_stages<AnyTensor>(handover.outputs, options);
   }
 
  private:
   struct Prepared {
     std::vector<Shape> input_shapes;
+    Ends ends;
     Stage stage;
+    Experience experience;
     std::vector<Fact> facts;  // Only if there are more stages.
   };
 
+  template <class Output>
+  std::vector<Output> run_stages(Device outputs, const RunOptions& options) {
+    if (inputs_.size() != plan_.inputs().size()) {
+      fail("expected {} inputs, found {}", plan_.inputs().size(), inputs_.size());
+    }
+    for (size_t i = 0; i < inputs_.size(); ++i) check_input(plan_.inputs()[i], *inputs_[i].storage);
+    executor_.begin_call();
+
+    Prepared& first = prepared_for(outputs);
+    executor_.execute(first.stage, first.experience, inputs_, options);
+    if (is_last(first.stage)) return take_outputs<Output>(first.stage);
+
+    // Later stages depend on this call's data, so they are not remembered.
+    std::vector<Fact> facts = first.facts;
+    publish(first.stage, facts);
+    for (int begin = first.stage.end;;) {
+      const Stage stage = prepare_stage(plan_, begin, facts, first.ends, pool_);
+      Experience experience;
+      executor_.execute(stage, experience, inputs_, options);
+      if (is_last(stage)) return take_outputs<Output>(stage);
+      if (stage.end == begin) internal_error("a shape depends on a value that nothing computes");
+      publish(stage, facts);
+      begin = stage.end;
+    }
+  }
+
   bool is_last(const Stage& stage) const { return stage.end == std::ssize(plan_.entries()); }
 
-  const Prepared& prepared_for(std::span<const Tensor> inputs) {
+  Prepared& prepared_for(Device outputs) {
+    const auto shape_of = [](const Input& input) -> const Shape& { return input.storage->shape(); };
     const auto found = std::ranges::find_if(recent_, [&](const Prepared& prepared) {
-      return std::ranges::equal(prepared.input_shapes, inputs, {}, {}, &Tensor::shape);
+      return prepared.ends.outputs == outputs &&
+             std::ranges::equal(prepared.ends.inputs, inputs_, {}, {}, &Input::device) &&
+             std::ranges::equal(prepared.input_shapes, inputs_, {}, {}, shape_of);
     });
     if (found != recent_.end()) {
       recent_.splice(recent_.begin(), recent_, found);
       return recent_.front();
     }
-    Prepared prepared{.facts = plan_.facts()};
+    Prepared prepared{.ends = {.outputs = outputs}, .facts = plan_.facts()};
     std::string described;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const Shape& shape = inputs[i].shape();
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const Shape& shape = shape_of(inputs_[i]);
       prepared.input_shapes.push_back(shape);
+      prepared.ends.inputs.push_back(inputs_[i].device);
       prepared.facts[plan_.input_values()[i]].dims = to_dims(shape);
       described +=
           fmt::format("{}'{}' {}", i == 0 ? "" : ", ", plan_.inputs()[i].name, to_string(shape));
     }
     prepared.stage = with_context("the model cannot take " + described, [&] {
-      return prepare_stage(plan_, 0, prepared.facts, pool_.threads());
+      return prepare_stage(plan_, 0, prepared.facts, prepared.ends, pool_);
     });
     if (is_last(prepared.stage)) prepared.facts = std::vector<Fact>();
     if (recent_.size() == kRememberedShapes) recent_.pop_back();
     return recent_.emplace_front(std::move(prepared));
   }
 
-  void bind_buffers(const Stage& stage, std::span<const Tensor> inputs) {
-    if (stage.arena_bytes > arena_bytes_) {
-      arena_bytes_ = 0;
-      arena_.reset();
-      arena_ = allocate(stage.arena_bytes);
-      arena_bytes_ = stage.arena_bytes;
-    }
-    results_.clear();
-    results_.resize(stage.buffers.size());
-    addresses_.resize(stage.buffers.size());
-    for (size_t index = 0; index < stage.buffers.size(); ++index) {
-      const Stage::Buffer& buffer = stage.buffers[index];
-      if (buffer.kind == Kind::Result) results_[index].emplace(buffer.dtype, buffer.shape);
-      addresses_[index] = buffer.kind == Kind::Arena
-                              ? arena_.get() + buffer.offset
-                              : const_cast<std::byte*>(tensor_of(stage, index, inputs).data());
-    }
-  }
-
-  /// For any buffer outside the arena.
-  const Tensor& tensor_of(const Stage& stage, size_t index, std::span<const Tensor> inputs) const {
-    const Stage::Buffer& buffer = stage.buffers[index];
-    if (buffer.kind == Kind::Input) return inputs[buffer.offset];
-    return (buffer.kind == Kind::Known ? buffer.tensor : results_[index]).value();
-  }
-
-  void execute(const Stage& stage, std::span<const Tensor> inputs, const RunOptions& options) {
-    using Clock = std::chrono::steady_clock;
-    bind_buffers(stage, inputs);
-    for (const Stage::Task& task : stage.tasks) {
-      const Plan::Entry& entry = plan_.entries()[task.entry];
-      if (const auto* probe = entry.node.as<op::Probe>()) {
-        const int buffer = task.inputs.front();
-        const auto count = static_cast<size_t>(element_count(stage.buffers[buffer].shape));
-        const auto* values = reinterpret_cast<const float*>(addresses_[buffer]);
-        if (options.observer) options.observer(probe->slot, {values, count});
-      } else if (options.profile == nullptr) {
-        launch(task, entry);
-      } else {
-        const auto start = Clock::now();
-        launch(task, entry);
-        record(*options.profile, entry,
-               std::chrono::duration<double>(Clock::now() - start).count());
-      }
-    }
-  }
-
-  void launch(const Stage::Task& task, const Plan::Entry& entry) {
-    task_inputs_.clear();
-    task_outputs_.clear();
-    for (const int buffer : task.inputs) task_inputs_.push_back(addresses_[buffer]);
-    for (const int buffer : task.outputs) task_outputs_.push_back(addresses_[buffer]);
-    try {
-      task.launch.run({task_inputs_, task_outputs_, arena_.get() + task.scratch_offset, pool_});
-    } catch (const Error&) {
-      rethrow_in(fmt::format("{} '{}'", entry.op, entry.name));
-    }
-  }
-
-  void record(std::vector<StepTime>& profile, const Plan::Entry& entry, double seconds) {
-    // Data decides which steps have anything to do, so a call may have steps that earlier ones
-    // lack.
-    auto row = std::find_if(
-        profile.begin() + timed_steps_, profile.end(),
-        [&](const StepTime& step) { return step.name == entry.name && step.op == entry.op; });
-    if (row == profile.end()) {
-      row = profile.insert(profile.begin() + timed_steps_,
-                           {entry.name, entry.op, entry.step.kernel_name});
-    }
-    row->seconds += seconds;
-    timed_steps_ = row - profile.begin() + 1;
-  }
-
-  void publish(const Stage& stage, std::span<const Tensor> inputs, std::vector<Fact>& facts) const {
+  void publish(const Stage& stage, std::vector<Fact>& facts) const {
     for (const Stage::Export& exported : stage.exports) {
-      facts[exported.value] =
-          Fact::of(tensor_of(stage, exported.buffer, inputs).reshaped(exported.shape));
+      const AnyTensor tensor = executor_.tensor_of(stage, exported.buffer, inputs_);
+      facts[exported.value] = Fact::of(std::get<Tensor>(tensor).reshaped(exported.shape));
     }
   }
 
-  std::vector<Tensor> take_outputs(const Stage& stage, std::span<const Tensor> inputs) {
-    std::vector<Tensor> outputs;
-    outputs.reserve(plan_.output_values().size());
-    for (const ValueId value : plan_.output_values()) {
-      const auto exported = std::ranges::find(stage.exports, value, &Stage::Export::value);
-      const Tensor tensor = tensor_of(stage, exported->buffer, inputs).reshaped(exported->shape);
+  static Tensor clone(const Tensor& tensor) { return tensor.clone(); }
+
+  CudaTensor clone(const CudaTensor& tensor) {
+    CudaTensor copy(tensor.dtype(), tensor.shape());
+    executor_.lane().stream().copy(copy.data(), tensor.data(), tensor.byte_size());
+    executor_.lane().finish();
+    return copy;
+  }
+
+  template <class Output>
+  std::vector<Output> take_outputs(const Stage& stage) {
+    const auto export_of = [&](ValueId value) {
+      return std::ranges::find(stage.exports, value, &Stage::Export::value);
+    };
+    const std::span values(plan_.output_values());
+    std::vector<Output> outputs;
+    outputs.reserve(values.size());
+    for (const ValueId value : values) {
+      const auto exported = export_of(value);
       // The caller may write to an output, so it shares nothing with an input, weight or other one.
-      const bool own = stage.buffers[exported->buffer].kind == Kind::Result &&
-                       std::ranges::none_of(outputs, [&](const Tensor& earlier) {
-                         return earlier.data() == tensor.data();
+      const bool own = stage.buffers[exported->buffer].kind == Stage::Buffer::Kind::Result &&
+                       std::ranges::none_of(values.first(outputs.size()), [&](ValueId earlier) {
+                         return export_of(earlier)->buffer == exported->buffer;
                        });
-      outputs.push_back(own ? tensor : tensor.clone());
+      const auto add = [&](const auto& held) {
+        const auto tensor = held.reshaped(exported->shape);
+        if constexpr (std::is_convertible_v<decltype(tensor), Output>) {
+          outputs.push_back(own ? tensor : this->clone(tensor));
+        }
+      };
+      std::visit(add, executor_.tensor_of(stage, exported->buffer, inputs_));
     }
-    results_.clear();
+    executor_.drop_results();
     return outputs;
   }
 
   const Plan& plan_;
   ThreadPool& pool_;
+  Executor executor_;
   std::list<Prepared> recent_;  // The latest first.
-  std::shared_ptr<std::byte> arena_;
-  size_t arena_bytes_ = 0;
-
-  // Members only so that a warm call does not allocate them.
-  std::vector<std::byte*> addresses_;
-  std::vector<std::optional<Tensor>> results_;
-  std::vector<const std::byte*> task_inputs_;
-  std::vector<std::byte*> task_outputs_;
-  int64_t timed_steps_ = 0;
+  std::vector<Input> inputs_;   // Of the call that is running.
 };
 
 Context::Context(const Plan& plan, ThreadPool& pool)
@@ -207,6 +175,11 @@ Context::~Context() = default;
 
 std::vector<Tensor> Context::run(std::span<const Tensor> inputs, const RunOptions& options) {
   return state_->run(inputs, options);
+}
+
+std::vector<AnyTensor> Context::run(std::span<const AnyTensor> inputs, const Handover& handover,
+                                    const RunOptions& options) {
+  return state_->run(inputs, handover, options);
 }
 
 size_t Context::arena_bytes() const { return state_->arena_bytes(); }

@@ -70,7 +70,9 @@ Plan::Plan(const Graph& graph, const Lower& lower)
     const bool wanted = std::ranges::any_of(node.outputs, [&](ValueId id) { return needed[id]; });
     if (node.is<op::Probe>()) {
       entry.role = Entry::Role::Step;
-      entry.step = {"probe", node.inputs};
+      entry.step = {.kernel_name = "probe",
+                    .inputs = node.inputs,
+                    .device = lower(node).value_or(Step()).device};
     } else if (known[node.output()] == Known::WithShapes) {
       entry.role = Entry::Role::Shapes;
     } else if (known[node.output()] == Known::InCall && wanted) {
@@ -114,6 +116,7 @@ void Plan::keep_constants(const Graph& graph, const std::vector<bool>& needed) {
   for (size_t id = 0; id < facts_.size(); ++id) {
     std::optional<Tensor>& constant = facts_[id].constant;
     if (constant && !needed[id] && constant->size() > kSmallConstant) constant.reset();
+    gpu_constants_.push_back(constant ? std::make_shared<GpuConstant>(*constant) : nullptr);
   }
 }
 

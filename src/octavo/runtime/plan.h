@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "octavo/runtime/gpu_constant.h"
 #include "octavo/runtime/step.h"
 
 namespace octavo {
@@ -26,11 +27,15 @@ class Plan {
     octavo::Step step;
     std::string name;  ///< Of the step's principal node.
     std::string op;
+
+    /// "Conv 'stem'", for messages.
+    std::string describe() const { return op + " '" + name + "'"; }
   };
 
   /// Asks `lower` about each node whose outputs are read, from last to first. A step may read
   /// values from further back than its node does; the nodes in between are then never asked about.
-  /// The plan keeps only the constants that its steps read.
+  /// It is asked about each Probe too, for the device alone. The plan keeps only the constants that
+  /// its steps read.
   Plan(const Graph& graph, const Lower& lower);
 
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
@@ -42,6 +47,10 @@ class Plan {
   int last_reader(ValueId value) const { return last_readers_[value]; }
   const std::vector<ValueId>& input_values() const { return input_values_; }
   const std::vector<ValueId>& output_values() const { return output_values_; }
+  /// For a value that has its elements in `facts`: their copy on the GPU, made on first use.
+  const std::shared_ptr<GpuConstant>& gpu_constant(ValueId value) const {
+    return gpu_constants_[value];
+  }
 
  private:
   void keep_constants(const Graph& graph, const std::vector<bool>& needed);
@@ -50,6 +59,7 @@ class Plan {
   std::vector<TensorInfo> outputs_;
   std::vector<Entry> entries_;
   std::vector<Fact> facts_;
+  std::vector<std::shared_ptr<GpuConstant>> gpu_constants_;
   std::vector<int> last_readers_;
   std::vector<ValueId> input_values_;
   std::vector<ValueId> output_values_;

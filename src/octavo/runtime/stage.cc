@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "octavo/base/error.h"
+#include "octavo/base/integer.h"
 #include "octavo/reference/reference.h"
 #include "octavo/runtime/arena_layout.h"
 
@@ -13,17 +14,18 @@ namespace {
 using Kind = Stage::Buffer::Kind;
 using Role = Plan::Entry::Role;
 
-size_t bytes_of(DType dtype, const Shape& shape) { return element_count(shape) * size_of(dtype); }
+/// Two lines of the GPU's cache, and what its own allocator gives.
+constexpr int64_t kGpuAlignment = 256;
 
 class StageBuilder {
  public:
-  StageBuilder(const Plan& plan, std::vector<Fact>& facts, int threads)
-      : plan_(plan), facts_(facts), threads_(threads) {}
+  StageBuilder(const Plan& plan, std::vector<Fact>& facts, const Ends& ends, ThreadPool& pool)
+      : plan_(plan), facts_(facts), ends_(ends), pool_(pool) {}
 
   Stage build(int begin) {
     for (size_t index = 0; index < plan_.input_values().size(); ++index) {
       const ValueId input = plan_.input_values()[index];
-      stage_.buffers[add_buffer(input, Kind::Input)].offset = index;
+      stage_.buffers[add_buffer(input, Kind::Input, ends_.inputs[index])].offset = index;
     }
     const auto entry_count = std::ssize(plan_.entries());
     for (stage_.end = begin; stage_.end < entry_count; ++stage_.end) {
@@ -31,7 +33,8 @@ class StageBuilder {
       if (!with_context(describe(node), [&] { return add_entry(stage_.end); })) break;
     }
     export_values();
-    lay_out_arena();
+    stage_.arena_bytes = lay_out_arena(Device::Cpu);
+    stage_.gpu_arena_bytes = lay_out_arena(Device::Cuda);
     return std::move(stage_);
   }
 
@@ -40,7 +43,7 @@ class StageBuilder {
   bool add_entry(int index) {
     const Plan::Entry& entry = plan_.entries()[index];
     const Node& node = entry.node;
-    if (entry.role == Role::Shapes) return evaluate_now(node);
+    if (entry.role == Role::Shapes) return evaluate_now(entry);
     if (!node.outputs.empty() && facts_[node.output()].constant) return true;
 
     std::vector<const Fact*> inputs;
@@ -48,9 +51,9 @@ class StageBuilder {
     for (const ValueId input : node.inputs) inputs.push_back(&facts_[input]);
     std::vector<Fact> outputs = infer(node.op, inputs);
     for (Fact& output : outputs) {
-      if (!all_constant(output.dims)) return evaluate_now(node);
+      if (entry.step.evaluate || !all_constant(output.dims)) return evaluate_now(entry);
       // A kernel needs the operands that decide its shapes as constants, not just inferred.
-      if (output.elements && evaluate_now(node)) return true;
+      if (output.elements && evaluate_now(entry)) return true;
       output.elements.reset();
     }
     for (size_t i = 0; i < outputs.size(); ++i) facts_[node.outputs[i]] = std::move(outputs[i]);
@@ -59,7 +62,8 @@ class StageBuilder {
   }
 
   /// False if an input's elements are not known yet.
-  bool evaluate_now(const Node& node) {
+  bool evaluate_now(const Plan::Entry& entry) {
+    const Node& node = entry.node;
     if (node.is<op::ShapeOf>()) {
       facts_[node.output()] = Fact::of(Tensor::vector(facts_[node.inputs[0]].shape()));
       return true;
@@ -70,42 +74,47 @@ class StageBuilder {
       if (!constant) return false;
       inputs.push_back(*constant);
     }
-    const std::vector<Tensor> outputs = reference::evaluate(node.op, inputs);
+    const std::vector<Tensor> outputs = entry.step.evaluate ? entry.step.evaluate(inputs, pool_)
+                                                            : reference::evaluate(node.op, inputs);
     for (size_t i = 0; i < outputs.size(); ++i) facts_[node.outputs[i]] = Fact::of(outputs[i]);
     return true;
   }
 
   void add_step(int index) {
     const Plan::Entry& entry = plan_.entries()[index];
-    Stage::Task task{index};
-    Operands operands{.threads = threads_};
-    for (const ValueId input : entry.step.inputs) {
-      task.inputs.push_back(buffer_of(input));
-      operands.inputs.push_back(facts_[input]);
-    }
+    const Step& step = entry.step;
     const bool probe = entry.node.is<op::Probe>();
-    if (!entry.step.kernel && !probe) {
-      place(entry.node.output(), task.inputs.front());
+    if (!step.kernel && !probe) {
+      place(entry.node.output(), buffer_of(step.inputs.front()));
       return;
     }
+    Stage::Task task{index};
+    Operands operands{.threads = pool_.threads()};
     size_t output_bytes = 0;
     for (const ValueId output : entry.node.outputs) {
-      task.outputs.push_back(add_buffer(output, Kind::Arena));
+      task.outputs.push_back(add_buffer(output, Kind::Arena, step.device));
       operands.outputs.push_back(facts_[output]);
-      output_bytes += bytes_of(facts_[output].dtype, facts_[output].shape());
+      output_bytes += stage_.buffers.back().bytes();
     }
-    if (!probe) {
-      if (output_bytes == 0) return;
-      task.launch = entry.step.kernel(operands);
+    if (!probe && output_bytes == 0) return;
+    for (const ValueId input : step.inputs) {
+      task.inputs.push_back(buffer_on(step.device, input, index));
+      operands.inputs.push_back(facts_[input]);
+      if (step.check) task.input_shapes.push_back(facts_[input].shape());
     }
+    if (!probe) task.launch = step.kernel(operands);
     stage_.tasks.push_back(std::move(task));
   }
 
-  int add_buffer(ValueId value, Kind kind) {
-    const Fact& fact = facts_[value];
-    stage_.buffers.push_back({kind, 0, fact.dtype, fact.shape()});
+  int add_buffer(const Stage::Buffer& buffer) {
+    stage_.buffers.push_back(buffer);
     last_readers_.push_back(-1);
-    const auto buffer = static_cast<int>(stage_.buffers.size()) - 1;
+    return static_cast<int>(stage_.buffers.size()) - 1;
+  }
+
+  int add_buffer(ValueId value, Kind kind, Device device) {
+    const Fact& fact = facts_[value];
+    const int buffer = add_buffer({kind, 0, fact.dtype, fact.shape(), std::nullopt, device});
     place(value, buffer);
     return buffer;
   }
@@ -121,9 +130,40 @@ class StageBuilder {
       return found->second;
     }
     if (!facts_[value].constant) internal_error("a step reads a value that nothing computes");
-    const int buffer = add_buffer(value, Kind::Known);
-    stage_.buffers[buffer].tensor = facts_[value].constant;
+    const int buffer = add_buffer(value, Kind::Known, Device::Cpu);
+    stage_.buffers[buffer].tensor = *facts_[value].constant;
     return buffer;
+  }
+
+  /// The value's own buffer, or its twin on the other device, which is filled once, just before its
+  /// first reader.
+  int buffer_on(Device device, ValueId value, int reader) {
+    const int source = buffer_of(value);
+    if (stage_.buffers[source].device == device) return source;
+    if (!twins_.contains(source)) {
+      Stage::Buffer twin = stage_.buffers[source];
+      twin.device = device;
+      if (twin.kind == Kind::Known) {
+        twin.tensor = known_on_gpu(value, std::get<Tensor>(twin.tensor.value()));
+        twins_[source] = add_buffer(twin);
+      } else {
+        twin.kind = Kind::Arena;
+        twins_[source] = add_buffer(twin);
+        Stage::Task& copy = stage_.tasks.emplace_back();
+        copy.entry = reader;
+        copy.inputs = {source};
+        copy.outputs = {twins_[source]};
+        copy.transfer = true;
+      }
+    }
+    last_readers_[twins_[source]] = reader;
+    return twins_[source];
+  }
+
+  CudaTensor known_on_gpu(ValueId value, const Tensor& tensor) const {
+    const std::shared_ptr<GpuConstant>& shared = plan_.gpu_constant(value);
+    if (!shared) return CudaTensor(tensor);
+    return CudaTensor::borrow(tensor.dtype(), tensor.shape(), shared->data());
   }
 
   void export_values() {
@@ -132,17 +172,15 @@ class StageBuilder {
       for (const ValueId output : plan_.output_values()) buffer_of(output);
     }
     for (const ValueId value : placed_) {
-      const int buffer = buffer_indices_.at(value);
-      Kind& kind = stage_.buffers[buffer].kind;
       if (plan_.last_reader(value) < stage_.end) continue;
+      const int buffer = buffer_on(last ? ends_.outputs : Device::Cpu, value, stage_.end);
+      Kind& kind = stage_.buffers[buffer].kind;
       if (kind == Kind::Arena) kind = Kind::Result;
       stage_.exports.push_back({value, buffer, facts_[value].shape()});
     }
   }
 
-  size_t buffer_bytes(int buffer) const {
-    return bytes_of(stage_.buffers[buffer].dtype, stage_.buffers[buffer].shape);
-  }
+  size_t buffer_bytes(int buffer) const { return stage_.buffers[buffer].bytes(); }
 
   /// The buffer that the task's first output can take over.
   std::optional<int> donor_of(const Stage::Task& task) const {
@@ -155,8 +193,13 @@ class StageBuilder {
     return fits ? std::optional(donor) : std::nullopt;
   }
 
-  void lay_out_arena() {
+  /// Gives the arena's size.
+  size_t lay_out_arena(Device device) {
     ArenaLayout layout;
+    const auto take = [&](size_t bytes) {
+      return layout.take(
+          device == Device::Cpu ? bytes : round_up(std::max<int64_t>(bytes, 1), kGpuAlignment));
+    };
     std::vector<int> live;
     for (Stage::Task& task : stage_.tasks) {
       std::erase_if(live, [&](int buffer) {
@@ -166,34 +209,38 @@ class StageBuilder {
       });
       for (const int output : task.outputs) {
         Stage::Buffer& buffer = stage_.buffers[output];
-        if (buffer.kind != Kind::Arena) continue;
+        if (buffer.kind != Kind::Arena || buffer.device != device) continue;
         if (const auto donor = donor_of(task); donor && output == task.outputs.front()) {
           buffer.offset = stage_.buffers[*donor].offset;
           std::erase(live, *donor);
         } else {
-          buffer.offset = layout.take(buffer_bytes(output));
+          buffer.offset = take(buffer_bytes(output));
         }
         live.push_back(output);
       }
-      task.scratch_offset = layout.take(task.launch.scratch_bytes);
+      if (task.transfer || plan_.entries()[task.entry].step.device != device) continue;
+      task.scratch_offset = take(task.launch.scratch_bytes);
       layout.give_back(task.scratch_offset);
     }
-    stage_.arena_bytes = layout.peak();
+    return layout.peak();
   }
 
   const Plan& plan_;
   std::vector<Fact>& facts_;
-  int threads_;
+  const Ends& ends_;
+  ThreadPool& pool_;
   Stage stage_;
   std::vector<ValueId> placed_;
   std::unordered_map<ValueId, int> buffer_indices_;
   std::vector<int> last_readers_;  // By buffer, over all the values in it.
+  std::unordered_map<int, int> twins_;
 };
 
 }  // namespace
 
-Stage prepare_stage(const Plan& plan, int begin, std::vector<Fact>& facts, int threads) {
-  return StageBuilder(plan, facts, threads).build(begin);
+Stage prepare_stage(const Plan& plan, int begin, std::vector<Fact>& facts, const Ends& ends,
+                    ThreadPool& pool) {
+  return StageBuilder(plan, facts, ends, pool).build(begin);
 }
 
 }  // namespace octavo

@@ -24,7 +24,10 @@ struct Stage {
     size_t offset = 0;
     DType dtype = DType::Float32;
     Shape shape;
-    std::optional<Tensor> tensor;
+    std::optional<AnyTensor> tensor;
+    Device device = Device::Cpu;
+
+    size_t bytes() const { return element_count(shape) * size_of(dtype); }
   };
 
   struct Task {
@@ -33,6 +36,10 @@ struct Stage {
     std::vector<int> inputs;  ///< Indices of buffers.
     std::vector<int> outputs;
     size_t scratch_offset = 0;
+    /// Whether it is not the entry's step, but a copy to the other device.
+    bool transfer = false;
+    /// For a step that has a check. A view's shape is not its buffer's.
+    std::vector<Shape> input_shapes;
   };
 
   /// A value that is an output of the plan or is read by a later stage.
@@ -46,13 +53,21 @@ struct Stage {
   std::vector<Task> tasks;
   std::vector<Export> exports;
   size_t arena_bytes = 0;
+  size_t gpu_arena_bytes = 0;
   /// The first entry of the next stage.
   int end = 0;
 };
 
+/// The devices of a call's inputs, and of all its outputs.
+struct Ends {
+  std::vector<Device> inputs;
+  Device outputs = Device::Cpu;
+};
+
 /// Prepares entries from `begin` for as long as their shapes can be told, and fills in their facts.
 /// `facts` has constant sizes for all that comes before, and elements for all that this stage reads
-/// from earlier ones.
-Stage prepare_stage(const Plan& plan, int begin, std::vector<Fact>& facts, int threads);
+/// from earlier ones. So what a stage leaves for later ones is on the host.
+Stage prepare_stage(const Plan& plan, int begin, std::vector<Fact>& facts, const Ends& ends,
+                    ThreadPool& pool);
 
 }  // namespace octavo

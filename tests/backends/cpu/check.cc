@@ -1,4 +1,4 @@
-#include "backends/cpu/check.h"
+#include "backends/suite/check.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -25,20 +25,11 @@ Tensor before_guard_page(const Tensor& tensor) {
   return Tensor::borrow(tensor.dtype(), tensor.shape(), guard - tensor.byte_size(), owner);
 }
 
-std::vector<std::string> kernel_names(const Plan& plan) {
-  std::vector<std::string> names;
-  for (const Plan::Entry& entry : plan.entries()) {
-    if (entry.step.kernel) names.push_back(entry.step.kernel_name);
-  }
-  return names;
-}
-
 }  // namespace
 
-std::vector<std::string> kernel_names(const Graph& graph, cpu::Isa isa) {
-  return kernel_names(cpu::compile(graph, isa));
-}
-
+/// On every instruction set, on one thread and on three. Results may not depend on the threads, and
+/// no step may be left to the reference. The inputs end at an unreadable page, so reading past them
+/// is caught.
 ::testing::AssertionResult matches_reference(const Graph& graph, const std::vector<Tensor>& inputs,
                                              const Tolerance& tolerance) {
   static ThreadPool one_thread(1);

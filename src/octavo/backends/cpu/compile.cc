@@ -6,18 +6,24 @@
 
 namespace octavo::cpu {
 
-Plan compile(const Graph& graph, Isa isa) {
+Graph prepare(const Graph& graph) {
   require_supported(graph);
-  const Graph prepared =
-      make_activations_unsigned(move_data_as_integers(convert_layout(graph, Layout::ChannelsLast)));
+  return make_activations_unsigned(
+      move_data_as_integers(convert_layout(graph, Layout::ChannelsLast)));
+}
+
+std::optional<Step> lower(const Lowering& lowering, const Node& root) {
+  if (root.is<op::Probe>()) return std::nullopt;
+  for (const auto matcher : {lower_layer, lower_aggregate, lower_movement, lower_elementwise}) {
+    if (std::optional<Step> step = matcher(lowering, root)) return step;
+  }
+  return std::nullopt;
+}
+
+Plan compile(const Graph& graph, Isa isa) {
+  const Graph prepared = prepare(graph);
   const Lowering lowering(prepared, isa);
-  return {prepared, [&](const Node& root) -> std::optional<Step> {
-            for (const auto matcher :
-                 {lower_layer, lower_aggregate, lower_movement, lower_elementwise}) {
-              if (std::optional<Step> step = matcher(lowering, root)) return step;
-            }
-            return std::nullopt;
-          }};
+  return {prepared, [&](const Node& root) { return lower(lowering, root); }};
 }
 
 }  // namespace octavo::cpu

@@ -52,6 +52,12 @@ class Lowering {
   std::vector<int> uses_;
 };
 
+/// The graph in the form that the matchers take. Throws as `compile` does.
+Graph prepare(const Graph& graph);
+
+/// The step of the first matcher that takes the node.
+std::optional<Step> lower(const Lowering& lowering, const Node& root);
+
 // The matchers, in the order in which they are tried. Each gives nothing for a node that is not its
 // own.
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/check.h"
+#include "backends/suite/check.h"
 
 namespace octavo::testing {
 

@@ -1,6 +1,6 @@
 #include <limits>
 
-#include "backends/cpu/check.h"
+#include "backends/suite/check.h"
 #include "octavo/reference/reference.h"
 #include "octavo/runtime/context.h"
 

@@ -1,4 +1,5 @@
-// Comparing the CPU engine with the reference.
+// Comparing an engine with the reference. The tests in this folder run on every back end, each of
+// which defines `matches_reference`.
 #pragma once
 
 #include <string>
@@ -21,11 +22,20 @@ inline constexpr Tolerance kExact = {0, 0, true};
 inline constexpr Tolerance kOneStep = {1, 0, true};
 
 /// The kernel of each step, in running order, views left out.
-std::vector<std::string> kernel_names(const Graph& graph, cpu::Isa isa = cpu::default_isa());
+inline std::vector<std::string> kernel_names(const Plan& plan) {
+  std::vector<std::string> names;
+  for (const Plan::Entry& entry : plan.entries()) {
+    if (entry.step.kernel) names.push_back(entry.step.kernel_name);
+  }
+  return names;
+}
+/// On the CPU.
+inline std::vector<std::string> kernel_names(const Graph& graph,
+                                             cpu::Isa isa = cpu::default_isa()) {
+  return kernel_names(cpu::compile(graph, isa));
+}
 
-/// Runs the graph on every instruction set, on one thread and on three. All results must be close
-/// to the reference's and not depend on the threads, and no step may be left to the reference. The
-/// inputs end at an unreadable page, so reading past them is caught.
+/// Runs the graph in each way that the back end has. All results must be close to the reference's.
 ::testing::AssertionResult matches_reference(const Graph& graph, const std::vector<Tensor>& inputs,
                                              const Tolerance& tolerance = {});
 

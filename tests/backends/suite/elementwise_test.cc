@@ -1,6 +1,6 @@
 #include <limits>
 
-#include "backends/cpu/sketch.h"
+#include "backends/suite/sketch.h"
 #include "octavo/runtime/context.h"
 
 namespace octavo::testing {

@@ -1,0 +1,1 @@
+octavo_module(cuda_backend USES cpu_backend)

@@ -1,0 +1,48 @@
+#include "octavo/backends/cuda/compile.h"
+
+#include "octavo/backends/cuda/check.h"
+#include "octavo/backends/cuda/lowering.h"
+
+namespace octavo::cuda {
+namespace {
+
+using Matcher = std::optional<GpuStep> (*)(const Lowering&, const Node&);
+
+/// In the order in which they are tried. One a line.
+const std::vector<Matcher> kMatchers = {
+    // lower_depthwise,
+    //
+    // lower_integer_layer,
+    //
+    // lower_float_layer,
+    //
+    // lower_aggregate,
+    //
+    // lower_movement,
+    //
+    // lower_elementwise,
+    //
+    // lower_nms,
+};
+
+}  // namespace
+
+Plan compile(const Graph& graph) {
+  const auto prepared = std::make_shared<const Graph>(cpu::prepare(graph));
+  const Lowering lowering(*prepared);
+  const auto lower = [&](const Node& root) -> std::optional<Step> {
+    if (root.is<op::Probe>()) return Step{.device = Device::Cuda};
+    for (const Matcher matcher : kMatchers) {
+      std::optional<GpuStep> found = matcher(lowering, root);
+      if (!found) continue;
+      found->step.device = Device::Cuda;
+      found->step.check = make_check(prepared, root, *found);
+      return std::move(found->step);
+    }
+    // Views too, which stay wherever their input is.
+    return cpu::lower(lowering.shared(), root);
+  };
+  return {*prepared, lower};
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,1 @@
+octavo_module(device USES tensor PRIVATE ${CMAKE_DL_LIBS})

@@ -1,0 +1,229 @@
+#include "octavo/runtime/executor.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "octavo/base/error.h"
+#include "octavo/tensor/memory.h"
+
+namespace octavo {
+namespace {
+
+using Kind = Stage::Buffer::Kind;
+
+std::byte* address_of(const AnyTensor& tensor) {
+  return const_cast<std::byte*>(std::visit([](const auto& held) { return held.data(); }, tensor));
+}
+
+template <class Work>
+double seconds_on_host(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
+
+GpuLane& Executor::lane() {
+  if (!lane_) lane_ = std::make_unique<GpuLane>(plan_, pool_);
+  return *lane_;
+}
+
+void Executor::execute(const Stage& stage, Experience& experience, std::span<const Input> inputs,
+                       const RunOptions& options) {
+  if (lane_) cuda::gpu();  // Refuses the child of a fork.
+  bind_buffers(stage, inputs);
+  try {
+    run_tasks(stage, experience, options);
+  } catch (...) {
+    if (lane_) lane_->abandon();
+    throw;
+  }
+  if (lane_) lane_->finish();
+  experience.tried = true;
+}
+
+AnyTensor Executor::tensor_of(const Stage& stage, int buffer, std::span<const Input> inputs) const {
+  const Stage::Buffer& described = stage.buffers[buffer];
+  if (described.kind == Kind::Known) return described.tensor.value();
+  if (described.kind == Kind::Result) return results_[buffer].value();
+  const Tensor& storage = *inputs[described.offset].storage;
+  if (described.device == Device::Cpu) return storage;
+  return CudaTensor::borrow(storage.dtype(), storage.shape(), storage.data());
+}
+
+void Executor::bind_buffers(const Stage& stage, std::span<const Input> inputs) {
+  if (stage.arena_bytes > arena_bytes_) {
+    arena_bytes_ = 0;
+    arena_.reset();
+    arena_ = allocate(stage.arena_bytes);
+    arena_bytes_ = stage.arena_bytes;
+  }
+  if (stage.gpu_arena_bytes > 0 && stage.gpu_arena_bytes > lane().arena_bytes()) {
+    ++arena_generation_;
+    lane_->resize_arena(stage.gpu_arena_bytes);
+  }
+  results_.clear();
+  results_.resize(stage.buffers.size());
+  addresses_.resize(stage.buffers.size());
+  for (size_t index = 0; index < stage.buffers.size(); ++index) {
+    const Stage::Buffer& buffer = stage.buffers[index];
+    const bool on_host = buffer.device == Device::Cpu;
+    std::byte*& address = addresses_[index];
+    switch (buffer.kind) {
+      case Kind::Known: address = address_of(buffer.tensor.value()); break;
+      case Kind::Input:
+        address = const_cast<std::byte*>(inputs[buffer.offset].storage->data());
+        break;
+      case Kind::Arena: address = (on_host ? arena_.get() : lane_->arena()) + buffer.offset; break;
+      case Kind::Result:
+        results_[index] = on_host ? AnyTensor(Tensor(buffer.dtype, buffer.shape))
+                                  : CudaTensor(buffer.dtype, buffer.shape);
+        address = address_of(*results_[index]);
+        break;
+    }
+  }
+}
+
+void Executor::run_tasks(const Stage& stage, Experience& experience, const RunOptions& options) {
+  const bool replays =
+      lane_ && experience.tried && options.profile == nullptr && !options.gpu_observer;
+  if (experience.arena_generation != arena_generation_) {
+    experience.recordings.clear();
+    experience.arena_generation = arena_generation_;
+  }
+  for (size_t next = 0; next < stage.tasks.size();) {
+    if (!replays || !is_recordable(stage, stage.tasks[next])) {
+      run_task(stage, stage.tasks[next++], !experience.tried, options);
+      continue;
+    }
+    if (!experience.recordings.contains(next)) experience.recordings[next] = record(stage, next);
+    const Experience::Recording& recording = experience.recordings.at(next);
+    recording.replay();
+    next = recording.end;
+  }
+}
+
+/// A recording holds addresses, so it leaves out the steps that touch the caller's tensors. That
+/// costs less than copying those.
+bool Executor::is_recordable(const Stage& stage, const Stage::Task& task) const {
+  const auto stays_put = [&](int buffer) {
+    return stage.buffers[buffer].kind == Kind::Arena || stage.buffers[buffer].kind == Kind::Known;
+  };
+  return !task.transfer && plan_.entries()[task.entry].step.device == Device::Cuda &&
+         std::ranges::all_of(task.inputs, stays_put) &&
+         std::ranges::all_of(task.outputs, stays_put);
+}
+
+Experience::Recording Executor::record(const Stage& stage, size_t first) {
+  Experience::Recording recording{first};
+  recording.replay = lane_->stream().record([&] {
+    while (recording.end < stage.tasks.size() && is_recordable(stage, stage.tasks[recording.end])) {
+      run_task(stage, stage.tasks[recording.end++], false, {});
+    }
+  });
+  return recording;
+}
+
+void Executor::run_task(const Stage& stage, const Stage::Task& task, bool trial,
+                        const RunOptions& options) {
+  if (task.transfer) return transfer(stage, task);
+  const Plan::Entry& entry = plan_.entries()[task.entry];
+  if (entry.node.is<op::Probe>()) return observe(stage, task, options);
+  const Device device = entry.step.device;
+  if (trial && device == Device::Cuda) try_out(stage, task);
+  const auto work = [&] { launch(task); };
+  if (options.profile != nullptr) {
+    const double seconds =
+        device == Device::Cpu ? seconds_on_host(work) : lane_->stream().time(work);
+    add_time(*options.profile, {entry.name, entry.op, entry.step.kernel_name, device, seconds});
+  } else if (!trial || device == Device::Cpu) {
+    work();
+  }
+}
+
+void Executor::transfer(const Stage& stage, const Stage::Task& task) {
+  const Stage::Buffer& target = stage.buffers[task.outputs.front()];
+  std::byte* to = addresses_[task.outputs.front()];
+  const std::byte* from = addresses_[task.inputs.front()];
+  if (target.device == Device::Cuda) {
+    lane().upload(to, from, target.bytes());
+  } else {
+    lane().download(to, from, target.bytes());
+  }
+}
+
+void Executor::observe(const Stage& stage, const Stage::Task& task, const RunOptions& options) {
+  const int slot = plan_.entries()[task.entry].node.as<op::Probe>()->slot;
+  const Stage::Buffer& buffer = stage.buffers[task.inputs.front()];
+  const std::span values(reinterpret_cast<const float*>(addresses_[task.inputs.front()]),
+                         element_count(buffer.shape));
+  if (buffer.device == Device::Cpu) {
+    if (options.observer) options.observer(slot, values);
+  } else if (options.gpu_observer) {
+    options.gpu_observer(slot, values, lane().stream());
+  }
+}
+
+void Executor::try_out(const Stage& stage, const Stage::Task& task) {
+  const Plan::Entry& entry = plan_.entries()[task.entry];
+  const std::string tactic = with_context(entry.describe(), [&] {
+    return task.launch.tune ? task.launch.tune(call_of(task)) : task.launch.tactic;
+  });
+  const std::shared_ptr<StepCheck>& check = entry.step.check;
+  if (!check || check->has_passed(tactic)) return launch(task);
+
+  // Tuning has left right answers there, which would hide any that the step fails to write.
+  for (const int buffer : task.outputs) {
+    lane_->stream().fill_with_zeros(addresses_[buffer], stage.buffers[buffer].bytes());
+  }
+  launch(task);
+  const auto on_host = [&](const std::vector<int>& buffers) {
+    std::vector<Tensor> tensors;
+    for (const int buffer : buffers) {
+      Tensor& tensor =
+          tensors.emplace_back(stage.buffers[buffer].dtype, stage.buffers[buffer].shape);
+      lane_->download(tensor.data(), addresses_[buffer], tensor.byte_size());
+    }
+    return tensors;
+  };
+  std::vector<Tensor> inputs = on_host(task.inputs);
+  const std::vector<Tensor> outputs = on_host(task.outputs);
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = inputs[i].reshaped(task.input_shapes[i]);
+  with_context(entry.describe(), [&] { check->verify(tactic, inputs, outputs, pool_); });
+}
+
+Call Executor::call_of(const Stage::Task& task) {
+  task_inputs_.clear();
+  task_outputs_.clear();
+  for (const int buffer : task.inputs) task_inputs_.push_back(addresses_[buffer]);
+  for (const int buffer : task.outputs) task_outputs_.push_back(addresses_[buffer]);
+  if (plan_.entries()[task.entry].step.device == Device::Cpu) {
+    return {task_inputs_, task_outputs_, arena_.get() + task.scratch_offset, pool_};
+  }
+  return {task_inputs_, task_outputs_,    lane_->arena() + task.scratch_offset,
+          pool_,        &lane_->stream(), lane_->faults(task.entry)};
+}
+
+void Executor::launch(const Stage::Task& task) {
+  try {
+    task.launch.run(call_of(task));
+  } catch (const Error&) {
+    rethrow_in(plan_.entries()[task.entry].describe());
+  }
+}
+
+void Executor::add_time(std::vector<StepTime>& profile, const StepTime& step) {
+  // Data decides which steps have anything to do, so a call may have steps that earlier ones lack.
+  auto row = std::find_if(
+      profile.begin() + timed_steps_, profile.end(),
+      [&](const StepTime& other) { return other.name == step.name && other.op == step.op; });
+  if (row == profile.end()) {
+    row = profile.insert(profile.begin() + timed_steps_, step);
+  } else {
+    row->seconds += step.seconds;
+  }
+  timed_steps_ = row - profile.begin() + 1;
+}
+
+}  // namespace octavo

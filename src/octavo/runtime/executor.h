@@ -1,0 +1,82 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "octavo/runtime/context.h"
+#include "octavo/runtime/gpu_lane.h"
+#include "octavo/runtime/stage.h"
+
+namespace octavo {
+
+/// What running a Stage has taught.
+///
+/// Its first run on the GPU is a trial, in which each step is tuned and checked. Later ones replay
+/// each unbroken run of GPU steps as one recording.
+struct Experience {
+  struct Recording {
+    size_t end = 0;  ///< The task after its last.
+    cuda::Replay replay;
+  };
+  bool tried = false;
+  std::map<size_t, Recording> recordings;  ///< By their first task.
+  int64_t arena_generation = 0;            ///< Of the arena whose addresses they hold.
+};
+
+/// A tensor that the caller holds.
+struct Input {
+  const Tensor* storage = nullptr;
+  Device device = Device::Cpu;
+};
+
+/// Runs Stages: it gives their buffers memory, and their tasks to the right device.
+class Executor {
+ public:
+  Executor(const Plan& plan, ThreadPool& pool) : plan_(plan), pool_(pool) {}
+
+  /// Opens the GPU on first use.
+  GpuLane& lane();
+  size_t arena_bytes() const { return arena_bytes_ + (lane_ ? lane_->arena_bytes() : 0); }
+
+  void begin_call() { timed_steps_ = 0; }
+  /// Returns once all of the stage's work has ended, even if it throws.
+  void execute(const Stage& stage, Experience& experience, std::span<const Input> inputs,
+               const RunOptions& options);
+
+  /// Of the last stage that ran: the memory of a buffer outside the arenas.
+  AnyTensor tensor_of(const Stage& stage, int buffer, std::span<const Input> inputs) const;
+  void drop_results() { results_.clear(); }
+
+ private:
+  void bind_buffers(const Stage& stage, std::span<const Input> inputs);
+  void run_tasks(const Stage& stage, Experience& experience, const RunOptions& options);
+  bool is_recordable(const Stage& stage, const Stage::Task& task) const;
+  Experience::Recording record(const Stage& stage, size_t first);
+
+  void run_task(const Stage& stage, const Stage::Task& task, bool trial, const RunOptions& options);
+  void transfer(const Stage& stage, const Stage::Task& task);
+  void observe(const Stage& stage, const Stage::Task& task, const RunOptions& options);
+  void try_out(const Stage& stage, const Stage::Task& task);
+  Call call_of(const Stage::Task& task);
+  void launch(const Stage::Task& task);
+  void add_time(std::vector<StepTime>& profile, const StepTime& step);
+
+  const Plan& plan_;
+  ThreadPool& pool_;
+  std::shared_ptr<std::byte> arena_;
+  size_t arena_bytes_ = 0;
+  std::unique_ptr<GpuLane> lane_;
+  int64_t arena_generation_ = 0;
+
+  // Members only so that a warm call does not allocate them.
+  std::vector<std::byte*> addresses_;
+  std::vector<std::optional<AnyTensor>> results_;
+  std::vector<const std::byte*> task_inputs_;
+  std::vector<std::byte*> task_outputs_;
+  int64_t timed_steps_ = 0;
+};
+
+}  // namespace octavo
