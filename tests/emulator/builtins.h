@@ -67,6 +67,9 @@ unsigned for_each_byte(unsigned a, unsigned b, const Combine& combine) {
 }
 inline unsigned __vmaxu4(unsigned a, unsigned b) { return for_each_byte(a, b, std::ranges::max); }
 inline unsigned __vminu4(unsigned a, unsigned b) { return for_each_byte(a, b, std::ranges::min); }
+inline unsigned __vmaxu2(unsigned a, unsigned b) {
+  return (max(a >> 16, b >> 16) << 16) | max(a & 0xFFFF, b & 0xFFFF);
+}
 
 template <class T>
 T __ldg(const T* address) {

@@ -16,7 +16,7 @@ const std::vector<Matcher> kMatchers = {
     //
     // lower_float_layer,
     //
-    // lower_aggregate,
+    lower_aggregate,
     //
     // lower_movement,
     //

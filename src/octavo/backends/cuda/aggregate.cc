@@ -1,0 +1,143 @@
+#include "octavo/backends/cuda/aggregate.h"
+
+#include <array>
+#include <utility>
+
+#include "octavo/backends/cuda/lowering.h"
+#include "octavo/base/error.h"
+
+namespace octavo::cuda {
+namespace {
+
+bool takes_integers(const Node& node) {
+  const auto* reduce = node.as<op::Reduce>();
+  return reduce != nullptr ? reduce->kind != op::Reduce::Kind::Mean
+                           : node.is<op::ArgReduce, op::CumSum, op::TopK>();
+}
+
+/// Whether the op only chooses among its input's elements.
+bool selects(const Node& node) {
+  if (const auto* pool = node.as<op::Pool>()) return pool->kind == op::Pool::Kind::Max;
+  if (const auto* reduce = node.as<op::Reduce>()) {
+    return reduce->kind == op::Reduce::Kind::Max || reduce->kind == op::Reduce::Kind::Min;
+  }
+  return node.is<op::ArgReduce, op::TopK>();
+}
+
+Format plain_format(DType dtype) {
+  if (dtype == DType::UInt8) return {Format::Type::UInt8};
+  return {dtype == DType::Float16 ? Format::Type::Float16 : Format::Type::Float32};
+}
+
+template <class T>
+std::optional<GpuStep> step_for(const Lowering& lowering, const Sink& sink, const T& op) {
+  const Node& node = *sink.node;
+  const Graph& graph = lowering.graph();
+  const DType dtype = graph.fact(node.inputs[0]).dtype;
+  const auto is_real = [](DType type) { return type == DType::Float32 || type == DType::Float16; };
+  const bool integers = dtype == DType::Int32 || dtype == DType::Int64 || dtype == DType::Bool;
+  if (integers ? !takes_integers(node)
+               : !is_real(dtype) && (dtype != DType::UInt8 || !selects(node)))
+    return std::nullopt;
+
+  Aggregate step = {.output = dtype == DType::Float32 ? sink.format : plain_format(dtype),
+                    .integer_size = integers ? static_cast<int>(size_of(dtype)) : 0};
+  std::vector<ValueId> inputs;
+  for (const ValueId value : node.inputs) {
+    const DType type = graph.fact(value).dtype;
+    // These two ops' second inputs decide shapes, and no kernel reads them.
+    const bool read = inputs.empty() || !node.is<op::Resize, op::TopK>();
+    if (read && !inputs.empty() && !is_real(type)) return std::nullopt;
+    const Source source =
+        read && type == DType::Float32 ? lowering.source(value) : Source{value, plain_format(type)};
+    inputs.push_back(source.value);
+    step.inputs.push_back(source.format);
+  }
+  const Format& input = step.inputs[0];
+  const bool exact =
+      integers || node.is<op::ArgReduce>() || (selects(node) && input == step.output);
+  return GpuStep{{input.quantized() ? "aggregate uint8" : "aggregate", inputs,
+                  [=](const Operands& operands) { return plan(step, op, operands); }, &node},
+                 exact ? Agreement::Exact : Agreement::Close};
+}
+
+}  // namespace
+
+void Chain::add(int64_t bytes, Pass pass) {
+  passes_.push_back(std::move(pass));
+  offsets_.push_back(offsets_.back() + round_up(bytes, 64));
+}
+
+Launch Chain::finish(std::string tactic) const {
+  const auto run = [passes = passes_, offsets = offsets_](const Call& call) {
+    const std::byte* from = call.inputs[0];
+    for (size_t i = 0; i < passes.size(); ++i) {
+      std::byte* to = i + 1 < passes.size() ? call.scratch + offsets[i] : call.outputs[0];
+      passes[i](*call.stream, std::exchange(from, to), to);
+    }
+  };
+  return {.run = run,
+          .scratch_bytes = static_cast<size_t>(offsets_.back()),
+          .tactic = std::move(tactic)};
+}
+
+int32_t narrow_count(int64_t count) {
+  constexpr int64_t kMost = int64_t{1} << 30;
+  if (count >= kMost) {
+    unsupported(
+        "a kernel on the GPU counts to {}, but this needs {}; use a smaller batch, or the "
+        "device 'cpu'",
+        kMost - 1, count);
+  }
+  return static_cast<int32_t>(count);
+}
+
+Lines lines_of(std::span<const int64_t> shape, size_t first, size_t last,
+               const Lines::Options& options) {
+  const int64_t outer = element_count(shape.first(first));
+  const int64_t inner = element_count(shape.subspan(last + 1));
+  if (narrow_count(outer * inner) == 0) return {};
+  return {outer, narrow_count(element_count(shape.subspan(first, last + 1 - first))), inner,
+          options};
+}
+
+std::string tactic_of(const Lines& lines) {
+  constexpr std::array kWalks = {"single", "along", "across"};
+  return std::string(kWalks[static_cast<int>(lines.walk)]) + (lines.parts > 1 ? " in parts" : "");
+}
+
+std::vector<WindowAxis> window_axes(const Window& window, const Operands& operands, int rank) {
+  const Shape input = operands.inputs[0].shape();
+  const Shape output = operands.outputs[0].shape();
+  const Window resolved = resolve_padding(window, {input.begin() + 1, input.end() - 1});
+  narrow_count(element_count(std::span(input).first(input.size() - 1)));
+  std::vector<WindowAxis> axes(rank - window.rank());
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    narrow_count(input[axis + 1] + resolved.pads_before[axis] + resolved.pads_after[axis]);
+    axes.push_back({narrow_count(input[axis + 1]), Divisor(narrow_count(output[axis + 1])),
+                    narrow_count(resolved.size[axis]), narrow_count(resolved.strides[axis]),
+                    narrow_count(resolved.dilations[axis]),
+                    narrow_count(resolved.pads_before[axis]),
+                    narrow_count(resolved.pads_after[axis])});
+  }
+  return axes;
+}
+
+std::optional<GpuStep> lower_aggregate(const Lowering& lowering, const Node& root) {
+  const Sink sink = lowering.sink(root);
+  if (layout_of(sink.node->op) == Layout::ChannelsFirst) return std::nullopt;
+  const auto* resize = sink.node->as<op::Resize>();
+  if (resize != nullptr && (resize->interpolation == op::Interpolation::Nearest ||
+                            lowering.graph().fact(root.output()).rank() == 0)) {
+    return std::nullopt;
+  }
+  const auto lower = [&](const auto& op) -> std::optional<GpuStep> {
+    if constexpr (requires(Aggregate step) { plan(step, op, Operands()); }) {
+      return step_for(lowering, sink, op);
+    }
+    return std::nullopt;
+  };
+  return std::visit(lower, sink.node->op);
+}
+
+}  // namespace octavo::cuda
