@@ -1,5 +1,7 @@
 # The modules that the core loads on demand. Nothing links them.
 enable_language(CUDA)
+# CMake 3.25 does not know nvcc's flag for C++20, so the standard is given by hand.
+set(CMAKE_CUDA_STANDARD_DEFAULT "")
 find_package(CUDAToolkit REQUIRED)
 
 add_library(octavo_cuda_status STATIC driver/status.cc)
@@ -39,8 +41,8 @@ if(OCTAVO_CUDA_PTX)
 endif()
 set_source_files_properties(driver/gpu.cc PROPERTIES
   COMPILE_DEFINITIONS OCTAVO_LEAST_CAPABILITY=${least})
-set_target_properties(octavo_cuda PROPERTIES CUDA_ARCHITECTURES OFF CUDA_STANDARD 20
+set_target_properties(octavo_cuda PROPERTIES CUDA_ARCHITECTURES OFF
   CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY None)
 # As on the CPU, a multiplication and an addition are fused only where the code says so.
 target_compile_options(octavo_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:${architectures}
-  --expt-relaxed-constexpr --fmad=false $<$<BOOL:${OCTAVO_WERROR}>:--Werror=all-warnings>>)
+  -std=c++20 --expt-relaxed-constexpr --fmad=false $<$<BOOL:${OCTAVO_WERROR}>:--Werror=all-warnings>>)
