@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(octavo_python NB_SUPPRESS_WARNINGS extension/convert.cc extension/module.cc)
+nanobind_add_module(octavo_python NB_SUPPRESS_WARNINGS extension/convert.cc extension/module.cc
+  extension/pipeline.cc)
 target_link_libraries(octavo_python PRIVATE octavo_cli)
 octavo_compile_options(octavo_python)
 install(TARGETS octavo_python LIBRARY DESTINATION octavo COMPONENT python)
@@ -13,7 +14,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/octavo)
 set_target_properties(octavo_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/octavo octavo/*.py*
-  octavo/py.typed)
+  octavo/py.typed octavo/data)
 foreach(name ${files})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/octavo/${name} ${package}/${name} SYMBOLIC)
 endforeach()

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "convert.h"
 #include "octavo/api/json.h"
+#include "pipeline.h"
 
 namespace octavo::python {
 namespace {
@@ -200,4 +201,5 @@ NB_MODULE(_core, module) {
   python::bind_model(module);
   python::bind_engine(module);
   python::bind_jobs(module);
+  python::bind_pipeline(module);
 }

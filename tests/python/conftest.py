@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("helpers")
+pytest.register_assert_rewrite("helpers", "pipelines")
 
 from helpers import normal, save_classifier  # noqa: E402
 

@@ -7,17 +7,11 @@ import pytest
 from PIL import Image, ImageOps
 
 from helpers import command_error, node, normal, run_command, save_model, value
+from pipelines import photo
 
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 IMAGENET_STD = np.array([0.229, 0.224, 0.225])
 BILINEAR, BICUBIC = Image.Resampling.BILINEAR, Image.Resampling.BICUBIC
-
-
-def photo(width, height):
-    """Smooth colours under sharp noise, so that a shift or a missing filter shows."""
-    random = np.random.default_rng(width)
-    smooth = Image.fromarray(random.integers(0, 192, (5, 7, 3), np.uint8)).resize((width, height))
-    return Image.fromarray(smooth + random.integers(0, 64, (height, width, 3), np.uint8))
 
 
 def centre(image, width, height, rounding=round):

@@ -5,6 +5,7 @@
 
 #include "octavo/base/error.h"
 #include "octavo/data/decoders/codecs.h"
+#include "octavo/data/decoders/jpeg.h"
 
 namespace octavo::data {
 namespace {
@@ -24,7 +25,7 @@ struct Format {
 };
 
 constexpr auto kFormats = std::to_array<Format>({
-    {"JPEG", "\xff\xd8\xff", decode_jpeg},
+    {"JPEG", kJpegSignature, decode_jpeg},
     {"PNG", "\x89PNG", decode_png},
     {"WebP", "RIFF????WEBP", decode_webp},
     {"BMP", "BM?????????????\0\0\0"sv, decode_bmp},

@@ -1,15 +1,11 @@
 // Decoding image files, chosen by their content.
 #pragma once
 
-#include <cstddef>
 #include <string_view>
 
 #include "octavo/data/image/image.h"
 
 namespace octavo::data {
-
-/// How much of a file `is_image` looks at.
-inline constexpr size_t kSignatureBytes = 32;
 
 /// Whether a file that starts with `head` is an image, even of a format that cannot be decoded.
 bool is_image(std::string_view head);

@@ -1,3 +1,5 @@
+#include "octavo/data/decoders/jpeg.h"
+
 // jpeglib.h needs FILE and size_t declared before it.
 #include <cstdio>
 
@@ -5,16 +7,19 @@
 
 #include <jerror.h>
 
+#include <algorithm>
 #include <array>
-#include <memory>
+#include <utility>
 #include <vector>
 
 #include "octavo/base/error.h"
+#include "octavo/base/integer.h"
 #include "octavo/data/decoders/codecs.h"
 
 namespace octavo::data {
 namespace {
 
+constexpr std::string_view kEndMarker = "\xff\xd9";
 constexpr int kExifMarker = JPEG_APP0 + 1;
 // Encoders write about ten. Each one costs a pass over the image, and takes only a few bytes.
 constexpr int kMaxScans = 500;
@@ -64,33 +69,114 @@ void inks_to_rgb(const std::vector<uint8_t>& inks, uint8_t* rgb) {
   }
 }
 
+/// A file whose header has been read.
+class Decoder {
+ public:
+  Decoder(std::string_view bytes, bool with_exif) : Decoder() {
+    jpeg_mem_src(&state_, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+    if (with_exif) jpeg_save_markers(&state_, kExifMarker, 0xffff);
+    jpeg_read_header(&state_, TRUE);
+  }
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+  ~Decoder() { jpeg_destroy_decompress(&state_); }
+
+  const jpeg_decompress_struct& state() const { return state_; }
+
+  /// Decodes the rows of `region` of the stored image, and widens it to the columns that it got.
+  Image read(int reduction, Region& region) {
+    const bool has_inks = state_.num_components == 4;
+    state_.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
+    state_.scale_denom = reduction;
+    jpeg_start_decompress(&state_);
+    crop_columns(region);
+    if (region.top > 0) jpeg_skip_scanlines(&state_, region.top);
+
+    Image image(region.size, 3);
+    std::vector<uint8_t> inks(has_inks ? image.width() * 4 : 0);
+    std::vector<uint8_t*> rows(image.height(), inks.data());
+    for (int64_t y = 0; y < image.height() && !has_inks; ++y) rows[y] = image.row(y);
+    for (int64_t y = 0; y < image.height();) {
+      const int64_t count = jpeg_read_scanlines(&state_, &rows[y], has_inks ? 1 : rows.size() - y);
+      if (has_inks) inks_to_rgb(inks, image.row(y));
+      y += count;
+    }
+    return image;
+  }
+
+  /// Reads on to the last row, for the sake of the errors.
+  void read_rest() {
+    if (state_.output_scanline == state_.output_height) return;
+    jpeg_skip_scanlines(&state_, state_.output_height - state_.output_scanline - 1);
+    std::vector<uint8_t> pixels(size_t{state_.output_width} * state_.output_components);
+    uint8_t* row = pixels.data();
+    jpeg_read_scanlines(&state_, &row, 1);
+  }
+
+ private:
+  // Apart from the other constructor, so that the destructor runs if that one throws.
+  Decoder() {
+    errors_.error_exit = throw_error;
+    errors_.emit_message = throw_if_pixels_are_lost;
+    jpeg_create_decompress(&state_);
+    state_.progress = &progress_;
+  }
+
+  void crop_columns(Region& region) {
+    // Colour is interpolated between neighbours, which libjpeg lacks at the sides of a crop.
+    constexpr int64_t kMargin = 4;
+    const int64_t right =
+        std::min<int64_t>(region.left + region.size.width + kMargin, state_.output_width);
+    JDIMENSION left = std::max<int64_t>(region.left - kMargin, 0);
+    JDIMENSION width = right - left;
+    jpeg_crop_scanline(&state_, &left, &width);
+    region.left = left;
+    region.size.width = width;
+  }
+
+  jpeg_error_mgr errors_{};
+  jpeg_progress_mgr progress_{.progress_monitor = limit_scans};
+  jpeg_decompress_struct state_{.err = jpeg_std_error(&errors_)};
+};
+
+Size turned(Size size, Walk walk) { return walk.transposed ? Size{size.width, size.height} : size; }
+
 }  // namespace
 
-Image decode_jpeg(std::string_view bytes) {
-  jpeg_error_mgr errors{};
-  jpeg_progress_mgr progress{.progress_monitor = limit_scans};
-  jpeg_decompress_struct decoder{.err = jpeg_std_error(&errors)};
-  errors.error_exit = throw_error;
-  errors.emit_message = throw_if_pixels_are_lost;
-  jpeg_create_decompress(&decoder);
-  const std::unique_ptr<jpeg_decompress_struct, decltype(&jpeg_destroy_decompress)> cleanup(
-      &decoder, jpeg_destroy_decompress);
-  decoder.progress = &progress;
-  jpeg_mem_src(&decoder, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
-  jpeg_save_markers(&decoder, kExifMarker, 0xffff);
-  jpeg_read_header(&decoder, TRUE);
+bool is_jpeg(std::string_view bytes) { return bytes.starts_with(kJpegSignature); }
 
-  Image image({decoder.image_height, decoder.image_width}, 3);
-  const bool has_inks = decoder.num_components == 4;
-  std::vector<uint8_t> inks(has_inks ? image.width() * 4 : 0);
-  decoder.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
-  jpeg_start_decompress(&decoder);
-  for (int64_t y = 0; y < image.height(); ++y) {
-    uint8_t* row = has_inks ? inks.data() : image.row(y);
-    jpeg_read_scanlines(&decoder, &row, 1);
-    if (has_inks) inks_to_rgb(inks, image.row(y));
-  }
-  return upright(image, orientation_of(decoder));
+JpegHeader read_jpeg_header(std::string_view bytes) {
+  const Decoder decoder(bytes, true);
+  const int orientation = orientation_of(decoder.state());
+  const Size stored = {decoder.state().image_height, decoder.state().image_width};
+  check_size(stored);
+  return {turned(stored, walk_of(orientation)), orientation};
+}
+
+ImagePart decode_jpeg_part(std::string_view bytes, const JpegHeader& header, int reduction,
+                           Region region) {
+  const Walk walk = walk_of(header.orientation);
+  const Size stored = turned(
+      {ceil_div(header.size.height, reduction), ceil_div(header.size.width, reduction)}, walk);
+  if (walk.transposed) region = {region.left, region.top, turned(region.size, walk)};
+  if (walk.from_bottom) region.top = stored.height - region.top - region.size.height;
+  if (walk.from_right) region.left = stored.width - region.left - region.size.width;
+
+  Decoder decoder(bytes, false);
+  Region decoded = region;
+  const Image image = decoder.read(reduction, decoded);
+  // A file that is cut off is an error even if the region lies before the cut.
+  if (!bytes.ends_with(kEndMarker)) decoder.read_rest();
+
+  const int64_t before = region.left - decoded.left;
+  const int64_t margin = walk.from_right ? decoded.size.width - region.size.width - before : before;
+  return {upright(image, header.orientation), walk.transposed ? margin : 0,
+          walk.transposed ? 0 : margin};
+}
+
+Image decode_jpeg(std::string_view bytes) {
+  const JpegHeader header = read_jpeg_header(bytes);
+  return decode_jpeg_part(bytes, header, 1, {.size = header.size}).image;
 }
 
 }  // namespace octavo::data

@@ -35,40 +35,62 @@ double weight_at(Filter filter, double offset) {
   }
 }
 
-Taps nearest_taps(int64_t from, double step, int64_t begin, int64_t length) {
-  Taps taps{.count = 1, .weights = std::vector<int32_t>(length, kOne)};
+Taps nearest_taps(const Scaling& scaling, int64_t length, int64_t first, int64_t count) {
+  Taps taps{.count = 1, .first = std::vector<int64_t>(count)};
+  taps.weights.resize(2 * count);
   // Summed, not multiplied, so that a centre on the edge of two pixels falls as it does in Pillow.
-  double centre = step / 2;
-  for (int64_t i = 0; i < begin + length; ++i) {
-    if (i >= begin) taps.first.push_back(std::min(static_cast<int64_t>(centre), from - 1));
-    centre += step;
+  const double step = scaling.step();
+  double centre = scaling.from + (step / 2);
+  for (int64_t i = -first; i < count; ++i, centre += step) {
+    if (i < 0) continue;
+    taps.first[i] = std::clamp<int64_t>(static_cast<int64_t>(centre), 0, length - 1);
+    taps.weights[2 * i] = kOne;
   }
   return taps;
 }
 
+/// Rounds the running sum rather than each weight, so that errors do not add up.
+void normalize(const std::vector<double>& exact, double sum, int16_t* weights) {
+  const double scale = kOne / sum;
+  double running = kOne + 0.5;  // Kept positive, so that truncating rounds.
+  int32_t before = kOne;
+  for (const double weight : exact) {
+    running += weight * scale;
+    *weights++ = static_cast<int16_t>(static_cast<int32_t>(running) - before);
+    before = static_cast<int32_t>(running);
+  }
+}
+
 }  // namespace
 
-Taps make_taps(Filter filter, int64_t from, int64_t to, int64_t begin, int64_t length) {
-  const double step = static_cast<double>(from) / static_cast<double>(to);
-  if (filter == Filter::Nearest || from == to) return nearest_taps(from, step, begin, length);
+Taps make_taps(const Scaling& scaling, int64_t length, int64_t first, int64_t count) {
+  const double step = scaling.step();
+  if (scaling.filter == Filter::Nearest ||
+      (step == 1 && scaling.from == std::floor(scaling.from))) {
+    return nearest_taps(scaling, length, first, count);
+  }
 
-  const double stretch = std::max(step, 1.0);
-  const double reach = radius_of(filter) * stretch;
-  Taps taps{.count = std::min(static_cast<int64_t>(2 * reach) + 1, from)};
-  std::vector<double> weights(taps.count);
-  for (int64_t i = begin; i < begin + length; ++i) {
-    const double centre = (static_cast<double>(i) + 0.5) * step;
-    const int64_t first = std::clamp<int64_t>(std::lround(centre - reach), 0, from - taps.count);
+  const double stretch = scaling.antialias ? std::max(step, 1.0) : 1.0;
+  const double shrink = 1 / stretch;
+  const double reach = radius_of(scaling.filter) * stretch;
+  // Only the box is not 0 at its edge, where rounding may let one more pixel in.
+  const double width = std::ceil(2 * reach) + (scaling.filter == Filter::Box ? 1 : 0);
+  Taps taps{.count = std::min(static_cast<int64_t>(width), length),
+            .first = std::vector<int64_t>(count)};
+  const int64_t stride = taps.count + (taps.count % 2);
+  taps.weights.resize(count * stride);
+  std::vector<double> exact(taps.count);
+  for (int64_t i = 0; i < count; ++i) {
+    const double centre = std::clamp(scaling.from + ((static_cast<double>(first + i) + 0.5) * step),
+                                     0.0, static_cast<double>(length));
+    taps.first[i] =
+        std::clamp<int64_t>(static_cast<int64_t>(centre - reach + 0.5), 0, length - taps.count);
     double sum = 0;
     for (int64_t t = 0; t < taps.count; ++t) {
-      weights[t] =
-          weight_at(filter, (static_cast<double>(first + t) - centre + 0.5) * (1 / stretch));
-      sum += weights[t];
+      const double offset = static_cast<double>(taps.first[i] + t) - centre + 0.5;
+      sum += exact[t] = weight_at(scaling.filter, offset * shrink);
     }
-    taps.first.push_back(first);
-    for (const double weight : weights) {
-      taps.weights.push_back(static_cast<int32_t>(std::lround(weight / sum * kOne)));
-    }
+    normalize(exact, sum, &taps.weights[i * stride]);
   }
   return taps;
 }

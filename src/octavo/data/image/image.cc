@@ -11,13 +11,6 @@ namespace {
 
 constexpr int64_t kMaxPixels = 200'000'000;
 
-/// How to walk a stored image to see it upright.
-struct Walk {
-  bool transposed;
-  bool from_bottom;
-  bool from_right;
-};
-
 /// For the EXIF orientations 2 to 8.
 constexpr std::array<Walk, 7> kWalks = {{
     {false, false, true},
@@ -31,13 +24,20 @@ constexpr std::array<Walk, 7> kWalks = {{
 
 }  // namespace
 
-Image::Image(Size size, int channels) : size_(size), channels_(channels) {
+void check_size(Size size) {
   if (size.height < 1 || size.width < 1 || size.height > kMaxPixels / size.width) {
     fail("expected an image of 1 to {} pixels, found {} high and {} wide", kMaxPixels, size.height,
          size.width);
   }
-  bytes_ = allocate((size.height * row_bytes()) + kSlack);
-  std::fill_n(row(size.height), kSlack, 0);
+}
+
+Image::Image(Size size, int channels) : size_(size), channels_(channels) {
+  check_size(size);
+  bytes_ = allocate(size.height * row_bytes());
+}
+
+Tensor Image::tensor() const {
+  return Tensor::borrow(DType::UInt8, {height(), width(), channels_}, bytes_.get(), bytes_);
 }
 
 Image to_grey(const Image& rgb) {
@@ -50,9 +50,13 @@ Image to_grey(const Image& rgb) {
   return grey;
 }
 
+Walk walk_of(int orientation) {
+  return orientation < 2 || orientation > 8 ? Walk{} : kWalks.at(orientation - 2);
+}
+
 Image upright(const Image& image, int orientation) {
-  if (orientation < 2 || orientation > 8) return image;
-  const Walk walk = kWalks.at(orientation - 2);
+  const Walk walk = walk_of(orientation);
+  if (!walk.transposed && !walk.from_bottom && !walk.from_right) return image;
   const int64_t channels = image.channels();
   const uint8_t* corner = image.row(walk.from_bottom ? image.height() - 1 : 0) +
                           (walk.from_right ? image.row_bytes() - channels : 0);

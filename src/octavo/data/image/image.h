@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "octavo/tensor.h"
+
 namespace octavo::data {
 
 struct Size {
@@ -20,14 +22,13 @@ struct Region {
   Size size;
 };
 
+/// Throws InputError for a size that no photo has, since a small file can claim any.
+void check_size(Size size);
+
 /// Dense rows of 8-bit pixels, grey or RGB. Copies share them.
 class Image {
  public:
-  /// Bytes after the last pixel that may be read and written, so that a pixel can move as a word.
-  static constexpr int64_t kSlack = 4;
-
-  /// The pixels are uninitialized. Throws InputError for a size that no photo has, since a small
-  /// file can claim any.
+  /// The pixels are uninitialized. Checks the size.
   Image(Size size, int channels);
 
   Size size() const { return size_; }
@@ -40,6 +41,8 @@ class Image {
   const uint8_t* row(int64_t y) const {
     return reinterpret_cast<const uint8_t*>(bytes_.get()) + (y * row_bytes());
   }
+  /// The same pixels, shared, as [H,W,C].
+  Tensor tensor() const;
 
  private:
   Size size_;
@@ -50,7 +53,17 @@ class Image {
 /// The luma of an RGB image, by ITU-R 601.
 Image to_grey(const Image& rgb);
 
-/// Undoes an EXIF orientation, 1 to 8. Any other number leaves the image as it is.
+/// How to walk a stored image to see it upright: from which corner, and whether along its columns.
+struct Walk {
+  bool transposed = false;
+  bool from_bottom = false;
+  bool from_right = false;
+};
+
+/// For an EXIF orientation, 1 to 8. Any other number means upright.
+Walk walk_of(int orientation);
+
+/// Undoes an EXIF orientation.
 Image upright(const Image& image, int orientation);
 
 }  // namespace octavo::data

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "octavo/base/error.h"
-#include "octavo/base/file.h"
 #include "octavo/data/decoders/decode.h"
+#include "octavo/data/readers/archive.h"
 #include "octavo/data/readers/text.h"
 #include "octavo/formats/numpy/header.h"
 
@@ -54,6 +54,8 @@ void walk(std::vector<fs::path>& trail, const std::string& label, Listing& listi
   }
 }
 
+}  // namespace
+
 std::optional<std::string> find_file(const fs::path& folder, std::string_view name) {
   std::error_code ignored;
   std::string spelling(name);
@@ -64,17 +66,13 @@ std::optional<std::string> find_file(const fs::path& folder, std::string_view na
   return (folder / spelling).string();
 }
 
-}  // namespace
-
 FileKind kind_of(const fs::path& path) {
   std::string suffix = path.extension().string();
   std::ranges::transform(suffix, suffix.begin(), [](uint8_t c) { return std::tolower(c); });
   // Whatever these hold, they are for the decoder to read or refuse, so they need not be opened.
   if (std::ranges::find(kImageSuffixes, suffix) != kImageSuffixes.end()) return FileKind::Image;
 
-  const InputFile file(path);
-  std::string head(std::min<uint64_t>(file.size(), kSignatureBytes), '\0');
-  file.read(0, std::as_writable_bytes(std::span(head)));
+  const std::string head = head_of(path);
   if (is_image(head)) return FileKind::Image;
   if (head.starts_with(numpy::kMagic)) return FileKind::Npy;
   // Other zip files, such as documents, start as a .npz does.

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace octavo::data {
@@ -28,6 +30,9 @@ struct Listing {
 /// Every file at any depth that is not hidden, sorted by name within each folder. Links are
 /// followed.
 Listing list_folder(const std::filesystem::path& folder);
+
+/// `name` below `folder`, with its backslashes turned if that is how it is found.
+std::optional<std::string> find_file(const std::filesystem::path& folder, std::string_view name);
 
 /// The `name label` or `name` lines of a text file. Names are relative to it, and must exist.
 Listing read_list(const std::filesystem::path& list);

@@ -1,6 +1,7 @@
 #include "octavo/data/readers/text.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "octavo/base/error.h"
 #include "octavo/base/file.h"
@@ -18,12 +19,12 @@ std::string_view trim(std::string_view text, std::string_view characters) {
   return text.substr(0, text.find_last_not_of(characters) + 1);
 }
 
+}  // namespace
+
 std::string_view unquote(std::string_view text) {
   const bool quoted = text.size() >= 2 && text.starts_with('"') && text.ends_with('"');
   return quoted ? text.substr(1, text.size() - 2) : text;
 }
-
-}  // namespace
 
 bool is_text(const std::filesystem::path& path) {
   return MappedFile(path).bytes().substr(0, kProbeBytes).find('\0') == std::string_view::npos;
@@ -52,6 +53,12 @@ Split split_last_word(std::string_view line) {
   const bool one_quotation = line.starts_with('"') && line.find('"', 1) == line.size() - 1;
   if (cut == std::string_view::npos || one_quotation) return {unquote(line)};
   return {unquote(trim(line.substr(0, cut), kSeparators)), unquote(line.substr(cut + 1))};
+}
+
+std::optional<int32_t> parse_class(std::string_view text) {
+  const double number = parse_number<double>(text).value_or(NAN);
+  if (number != std::floor(number) || std::abs(number) > INT32_MAX) return std::nullopt;
+  return static_cast<int32_t>(number);
 }
 
 std::string list_of(const std::vector<std::string>& words) {

@@ -22,6 +22,9 @@ bool is_text(const std::filesystem::path& path);
 /// The lines of a UTF-8 file that are not blank, without the blanks around them.
 std::vector<Line> read_lines(const std::filesystem::path& path);
 
+/// `text` without the double quotes around it, if it has them.
+std::string_view unquote(std::string_view text);
+
 /// A line cut before its last word. Words are set apart by blanks, commas or semicolons, and quotes
 /// around either part are dropped. A line of one word is all `head`.
 struct Split {
@@ -37,6 +40,9 @@ std::optional<T> parse_number(std::string_view text) {
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   return error == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
 }
+
+/// A label that is a whole number. Spreadsheets and pandas write 3 as 3.0.
+std::optional<int32_t> parse_class(std::string_view text);
 
 /// "'a', 'b', 'c'", cut short after the first few.
 std::string list_of(const std::vector<std::string>& words);

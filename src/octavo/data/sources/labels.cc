@@ -1,7 +1,6 @@
 #include "octavo/data/sources/labels.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <set>
 #include <string>
@@ -65,12 +64,9 @@ Classes read_classes(const Options& options, const std::set<std::string>& used) 
 Classes classes_as_numbers(const std::set<std::string>& used) {
   Classes classes;
   for (const std::string& name : used) {
-    // Spreadsheets and pandas write 3 as 3.0.
-    const double number = parse_number<double>(name).value_or(NAN);
-    if (number != std::floor(number) || std::abs(number) > INT32_MAX) {
-      fail("the label '{}' is not the number of a class; {}", name, kUseClasses);
-    }
-    classes[name] = static_cast<int64_t>(number);
+    const std::optional<int32_t> number = parse_class(name);
+    if (!number) fail("the label '{}' is not the number of a class; {}", name, kUseClasses);
+    classes[name] = *number;
   }
   return classes;
 }

@@ -1,0 +1,1 @@
+"""DALI's iterators for PyTorch and TensorFlow, made of `to_torch` and `to_tf`."""

@@ -1,0 +1,205 @@
+#include "octavo/data/pipeline/render.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "octavo/base/integer.h"
+#include "octavo/data/image/resize.h"
+#include "octavo/data/pipeline/value.h"
+#include "octavo/tensor/elements.h"
+
+namespace octavo::data {
+namespace {
+
+// Decoding at a fraction of the size blurs and aliases a little. That stays well under a level as
+// long as the filter is left this much to shrink.
+constexpr double kLeastShrinking = 3;
+constexpr int kMaxReduction = 8;
+
+/// The pixels that a plan reads, and how.
+struct Reading {
+  Tensor pixels;  // [H,W,C]
+  int64_t top = 0;
+  int64_t left = 0;  // Of the first taps.
+  Taps down;
+  Taps across;
+};
+
+int reduction_for(const AxisPlan& axis) {
+  const Scaling& scaling = axis.scaling;
+  if (!scaling.antialias || scaling.filter == Filter::Nearest) return 1;
+  int reduction = 1;
+  while (reduction < kMaxReduction && scaling.step() >= 2 * reduction * kLeastShrinking) {
+    reduction *= 2;
+  }
+  return reduction;
+}
+
+/// The same axis for a source of `extent` pixels that is decoded `reduction` times smaller. Its
+/// last stored pixel is then partial, and comes first if the axis is stored `backwards`.
+AxisPlan reduced(AxisPlan axis, int reduction, int64_t extent, bool backwards) {
+  if (reduction == 1) return axis;
+  const int64_t start = axis.begin + (backwards ? round_up(extent, reduction) - extent : 0);
+  axis.begin = start / reduction;
+  axis.length = ceil_div(start + axis.length, reduction) - axis.begin;
+  const auto lead = static_cast<double>(start % reduction);
+  axis.scaling.from = (axis.scaling.from + lead) / reduction;
+  axis.scaling.to = (axis.scaling.to + lead) / reduction;
+  return axis;
+}
+
+Reading reading_of(const AxisPlan& rows, const AxisPlan& columns) {
+  Reading reading{
+      .down = make_taps(rows.scaling, rows.length, rows.first, rows.count),
+      .across = make_taps(columns.scaling, columns.length, columns.first, columns.count)};
+  reading.top = rows.begin + reading.down.first[0];
+  reading.left = columns.begin + reading.across.first[0];
+  return reading;
+}
+
+Reading read_source(const ImagePlan& plan) {
+  if (const auto* pixels = std::get_if<Tensor>(&plan.source)) {
+    Reading reading = reading_of(plan.rows, plan.columns);
+    reading.pixels = *pixels;
+    return reading;
+  }
+  const auto& jpeg = std::get<JpegSource>(plan.source);
+  const int reduction =
+      jpeg.reducible ? std::min(reduction_for(plan.rows), reduction_for(plan.columns)) : 1;
+  Walk walk = walk_of(jpeg.header.orientation);
+  if (walk.transposed) std::swap(walk.from_bottom, walk.from_right);
+  Reading reading =
+      reading_of(reduced(plan.rows, reduction, jpeg.header.size.height, walk.from_bottom),
+                 reduced(plan.columns, reduction, jpeg.header.size.width, walk.from_right));
+  const ImagePart part =
+      decode_jpeg_part(bytes_of(jpeg.bytes), jpeg.header, reduction,
+                       {reading.top, reading.left, {reading.down.reach(), reading.across.reach()}});
+  reading.pixels = (jpeg.grey ? to_grey(part.image) : part.image).tensor();
+  reading.top = part.top;
+  reading.left = part.left;
+  return reading;
+}
+
+/// The distances in elements between neighbours in the result.
+struct Steps {
+  explicit Steps(const ImagePlan& plan)
+      : column(plan.layout == Layout::Chw ? 1 : std::ssize(plan.channels)),
+        row(column * plan.columns.size()),
+        channel(plan.layout == Layout::Chw ? row * plan.rows.size() : 1) {}
+
+  int64_t column;
+  int64_t row;
+  int64_t channel;
+};
+
+/// Where the kept pixel `index` lies in the result.
+int64_t place(const AxisPlan& axis, int64_t index) {
+  return axis.before + (axis.flipped ? axis.count - 1 - index : index);
+}
+
+/// Writes the padding's value everywhere.
+void fill(const ImagePlan& plan, DType dtype, std::byte* into) {
+  std::vector<double> values;
+  for (const ChannelPlan& channel : plan.channels) values.push_back(channel.fill);
+  const Tensor pixel = round_to(Tensor::vector(values), dtype);
+  const size_t runs = plan.layout == Layout::Chw ? values.size() : 1;
+  const size_t unit = pixel.byte_size() / runs;
+  const size_t bytes = unit * plan.rows.size() * plan.columns.size();
+  for (size_t run = 0; run < runs; ++run) {
+    fill_with(pixel.data() + (run * unit), unit, into + (run * bytes), bytes);
+  }
+}
+
+void render_levels(const ImagePlan& plan, const Reading& reading, std::byte* into) {
+  if (plan.is_padded()) fill(plan, plan.dtype, into);
+  const Steps steps(plan);
+  const int64_t corner = (place(plan.rows, 0) * steps.row) + (plan.columns.before * steps.column);
+  Canvas canvas{.corner = into + (corner * size_of(plan.dtype)),
+                .dtype = plan.dtype,
+                .row_step = plan.rows.flipped ? -steps.row : steps.row,
+                .plane_step = plan.layout == Layout::Chw ? steps.channel : 0,
+                .mirrored = plan.columns.flipped};
+  for (const ChannelPlan& channel : plan.channels) {
+    canvas.channels.push_back(
+        {channel.source, static_cast<float>(channel.scale), static_cast<float>(channel.offset)});
+  }
+  const int64_t channels = reading.pixels.shape()[2];
+  const int64_t row_bytes = reading.pixels.shape()[1] * channels;
+  const uint8_t* first = reading.pixels.values<uint8_t>().data() + (reading.top * row_bytes) +
+                         (reading.left * channels);
+  static const cpu::Isa isa = cpu::default_isa();
+  resample(isa, {first, row_bytes, channels}, reading.across, reading.down, canvas);
+}
+
+/// Blends `length` numbers from each of the lines under the taps of output `index`.
+void blend(const double* from, int64_t stride, const Taps& taps, int64_t index, int64_t length,
+           double* to) {
+  from += (taps.first[index] - taps.first[0]) * stride;
+  std::fill_n(to, length, 0.0);
+  for (int64_t t = 0; t < taps.count; ++t, from += stride) {
+    const double weight = taps.weights_of(index)[t] / double{1 << Taps::kFractionBits};
+    if (weight == 0) continue;  // Or a NaN would spread further than the filter.
+    for (int64_t i = 0; i < length; ++i) to[i] += weight * from[i];
+  }
+}
+
+/// For the types that the SIMD kernel lacks.
+void render_numbers(const ImagePlan& plan, const Reading& reading, std::byte* into) {
+  const Tensor pixels = cast(reading.pixels, DType::Float64);
+  const int64_t channels = pixels.shape()[2];
+  const int64_t stride = pixels.shape()[1] * channels;
+  const double* corner =
+      pixels.values<double>().data() + (reading.top * stride) + (reading.left * channels);
+  Tensor exact(DType::Float64, plan.shape());
+  if (plan.is_padded()) fill(plan, DType::Float64, exact.data());
+
+  const Steps steps(plan);
+  std::vector<double> line(reading.across.reach() * channels);
+  std::vector<double> pixel(channels);
+  for (int64_t y = 0; y < plan.rows.count; ++y) {
+    blend(corner, stride, reading.down, y, std::ssize(line), line.data());
+    double* row = exact.values<double>().data() + (place(plan.rows, y) * steps.row);
+    for (int64_t x = 0; x < plan.columns.count; ++x) {
+      blend(line.data(), channels, reading.across, x, channels, pixel.data());
+      double* to = row + (place(plan.columns, x) * steps.column);
+      for (const ChannelPlan& channel : plan.channels) {
+        *to = (pixel[channel.source] * channel.scale) + channel.offset;
+        to += steps.channel;
+      }
+    }
+  }
+  const Tensor result = round_to(exact, plan.dtype);
+  std::memcpy(into, result.data(), result.byte_size());
+}
+
+}  // namespace
+
+void render(const ImagePlan& plan, std::byte* into) {
+  check_size(plan.size());
+  const bool fast = plan.source_dtype() == DType::UInt8 && can_resample_to(plan.dtype);
+  (fast ? render_levels : render_numbers)(plan, read_source(plan), into);
+}
+
+Tensor render(const ImagePlan& plan) {
+  Tensor result(plan.dtype, plan.shape());
+  render(plan, result.data());
+  return result;
+}
+
+void fill_with(const std::byte* pattern, size_t unit, std::byte* into, size_t bytes) {
+  std::copy_n(pattern, std::min(unit, bytes), into);
+  for (size_t done = unit; done < bytes; done *= 2) {
+    std::copy_n(into, std::min(done, bytes - done), into + done);
+  }
+}
+
+Tensor round_to(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype || !is_integer(dtype)) return cast(tensor, dtype);
+  Tensor whole = cast(tensor, DType::Float64).clone();
+  for (double& value : whole.values<double>()) value = std::rint(value);
+  return cast(whole, dtype);
+}
+
+}  // namespace octavo::data

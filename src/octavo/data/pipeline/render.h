@@ -1,0 +1,21 @@
+// Executes an ImagePlan on the CPU.
+#pragma once
+
+#include <cstddef>
+
+#include "octavo/data/pipeline/image_plan.h"
+
+namespace octavo::data {
+
+/// Writes a dense array of the plan's shape and type. A JPEG is decoded only where it is read.
+/// Throws as `decode_image` does.
+void render(const ImagePlan& plan, std::byte* into);
+Tensor render(const ImagePlan& plan);
+
+/// Repeats the `unit` bytes at `pattern` over the `bytes` at `into`, a multiple of them.
+void fill_with(const std::byte* pattern, size_t unit, std::byte* into, size_t bytes);
+
+/// The same values in another type; for an integer one they are rounded to even, and saturate.
+Tensor round_to(const Tensor& tensor, DType dtype);
+
+}  // namespace octavo::data

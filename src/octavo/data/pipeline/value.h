@@ -1,0 +1,37 @@
+// What flows between the nodes of a pipeline, for one sample.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "octavo/data/pipeline/image_plan.h"
+#include "octavo/tensor.h"
+
+namespace octavo::data {
+
+struct Array {
+  Tensor tensor;
+  std::string layout;  ///< Such as "HWC". Empty if not known.
+};
+
+using Value = std::variant<Array, ImagePlan>;
+
+DType dtype_of(const Value& value);
+Shape shape_of(const Value& value);
+std::string layout_of(const Value& value);
+
+/// Renders a plan, and shares an array.
+Tensor tensor_of(const Value& value);
+
+/// An array is taken as HWC or HW unless its layout is CHW. Throws InputError if it is none.
+ImagePlan image_of(const Value& value);
+
+/// The same picture as a plan that has no steps yet but its layout, so that any op folds into it.
+ImagePlan settled(ImagePlan plan);
+
+std::string_view bytes_of(const Tensor& tensor);
+/// A uint8 vector that shares `bytes`, which lie in `owner`.
+Tensor part_of(const Tensor& owner, std::string_view bytes);
+
+}  // namespace octavo::data

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace octavo::data {
+
+/// The Castagnoli CRC of `bytes`, continued from that of what came before them.
+uint32_t crc32c(std::string_view bytes, uint32_t before = 0);
+
+}  // namespace octavo::data
