@@ -30,12 +30,13 @@ octavo_require(fmt "libfmt-dev")
 # In dependency order: a folder may use only those above it.
 foreach(folder
     base tensor device ir reference passes formats/numpy formats/onnx kernels/cpu runtime
-    backends/cpu backends/cuda data quantize api)
+    backends/cpu backends/cuda backends/choice data quantize api)
   add_subdirectory(src/octavo/${folder})
 endforeach()
 add_subdirectory(cli)
 
 add_custom_target(octavo_modules)
+add_dependencies(octavo octavo_modules)
 if(OCTAVO_CUDA)
   include(CheckLanguage)
   check_language(CUDA)

@@ -101,7 +101,13 @@ Take assigned_in(std::map<std::string, Value>& target, const char* example, Pars
 void add_resource_options(CommandLine& line, Resources& resources) {
   line.value("--threads", "N", "Default: the CPUs that the process may use",
              integer_into(resources.threads, 0));
-  line.value("--device", "cpu", "Where to compute", parsed_into(resources.device, parse_device));
+  line.value("--device", "cpu|cuda", "Where to compute. Default: cpu",
+             parsed_into(resources.device, parse_device));
+}
+
+void add_precision_option(CommandLine& line, Resources& resources) {
+  line.value("--precision", "fp32|fp16", "Of float layers; fp16 needs cuda. Default: fp32",
+             parsed_into(resources.precision, parse_precision));
 }
 
 void add_load_options(CommandLine& line, LoadOptions& load) {
@@ -196,6 +202,7 @@ void add_run(CommandLine& line, Arguments& arguments) {
              text_into(arguments.out))
       ->required();
   add_resource_options(line, arguments.resources);
+  add_precision_option(line, arguments.resources);
   add_data_options(line, arguments, "How many to use, spread over the data. Default: all",
                    arguments.data_options.samples);
   add_load_options(line, arguments.load);
@@ -207,6 +214,7 @@ void add_eval(CommandLine& line, Arguments& arguments) {
   line.value("--against", "FLOAT", "A model to compare with, for agreement and SQNR",
              text_into(arguments.against));
   add_resource_options(line, arguments.resources);
+  add_precision_option(line, arguments.resources);
   add_data_options(line, arguments, "How many to use, spread over the data. Default: all",
                    arguments.data_options.samples);
   add_label_options(line, arguments.data_options);
@@ -223,6 +231,7 @@ void add_bench(CommandLine& line, Arguments& arguments) {
   line.value("--runs", "N", "Time exactly this many calls instead", integer_into(options.runs, 1))
       ->excludes(seconds);
   add_resource_options(line, options.resources);
+  add_precision_option(line, options.resources);
   add_load_options(line, options.load);
 }
 
@@ -230,6 +239,9 @@ void add_inspect(CommandLine& line, Arguments& arguments) {
   line.command(Command::Inspect, "inspect", "List inputs, outputs, layers and what is unsupported",
                "octavo inspect int8.onnx");
   line.flag("--graph", "Print the whole graph, with shapes and scales", arguments.graph);
+  line.value("--device", "cpu|cuda", "With cuda, show where each layer runs. Needs no GPU",
+             parsed_into(arguments.resources.device, parse_device));
+  add_precision_option(line, arguments.resources);
   add_load_options(line, arguments.load);
 }
 

@@ -88,8 +88,16 @@ std::string bench_command(const Arguments& arguments, const Progress& progress) 
 
 std::string inspect_command(const Arguments& arguments) {
   const Model model = load(arguments.model, arguments.load);
-  if (arguments.json) return to_json(model, arguments.graph);
-  return arguments.graph ? printable_lines(model.text()) : to_text(model);
+  const Resources& resources = arguments.resources;
+  std::optional<DeviceMap> devices;
+  // A model that cannot run has no map, and the list of what stops it is what the user needs.
+  if ((resources.device != Device::Cpu || resources.precision != Precision::Fp32) &&
+      model.unsupported().empty()) {
+    devices = model.device_map(resources);
+  }
+  if (arguments.json) return to_json(model, arguments.graph, devices);
+  if (!arguments.graph) return to_text(model, devices);
+  return printable_lines(model.text()) + (devices ? to_text(*devices) : "");
 }
 
 std::string execute(const Arguments& arguments) {

@@ -36,11 +36,14 @@ std::string tensor_table(std::string_view title, const std::vector<TensorInfo>& 
   return table.under(title);
 }
 
-std::string layer_table(const std::vector<Layer>& layers) {
-  Table table("<<<");
+std::string layer_table(const std::vector<Layer>& layers, const std::optional<DeviceMap>& devices) {
+  Table table(devices ? "<<<<" : "<<<");
   std::map<std::string, int> counts;
-  for (const Layer& layer : layers) {
-    table.add({layer.op, layer.precision, layer.name});
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const Layer& layer = layers[i];
+    std::vector<std::string> cells = {layer.op, layer.precision, layer.name};
+    if (devices) cells.insert(cells.end() - 1, to_string(devices->layers[i]));
+    table.add(std::move(cells));
     ++counts[layer.precision];
   }
   std::string summary;
@@ -71,33 +74,44 @@ std::string measures(std::string_view title, const quantizer::Evaluation& evalua
   return table.under(title);
 }
 
-std::string profile_tables(const std::vector<LayerTime>& layers) {
+std::string profile_tables(const std::vector<LayerTime>& layers, Device device) {
+  const auto kernel = [&](const LayerTime& layer) {
+    return device == Device::Cpu ? layer.kernel : to_string(layer.device) + ": " + layer.kernel;
+  };
   double total_ms = 0;
   std::map<std::string, double> by_kernel;
   for (const LayerTime& layer : layers) {
     total_ms += layer.mean_ms;
-    by_kernel[layer.kernel] += layer.mean_ms;
+    by_kernel[kernel(layer)] += layer.mean_ms;
   }
   const auto share = [&](double ms) { return percent(total_ms > 0 ? ms / total_ms : 0); };
   const auto time = [&](double ms) { return fmt::format("{:.{}f} ms", ms, total_ms < 1 ? 4 : 3); };
   Table each(">><<<");
   for (const LayerTime& layer : layers) {
-    each.add({time(layer.mean_ms), share(layer.mean_ms), layer.op, layer.kernel, layer.name});
+    each.add({time(layer.mean_ms), share(layer.mean_ms), layer.op, kernel(layer), layer.name});
   }
   std::vector<std::pair<double, std::string>> slowest;
   slowest.reserve(by_kernel.size());
-  for (const auto& [kernel, ms] : by_kernel) slowest.emplace_back(ms, kernel);
+  for (const auto& [name, ms] : by_kernel) slowest.emplace_back(ms, name);
   std::ranges::sort(slowest, std::greater());
   Table totals(">><");
-  for (const auto& [ms, kernel] : slowest) {
-    totals.add({time(ms), share(ms), kernel});
+  for (const auto& [ms, name] : slowest) {
+    totals.add({time(ms), share(ms), name});
   }
   return each.under("Layers, in running order") + totals.under("Kernels");
 }
 
 }  // namespace
 
-std::string to_text(const Model& model) {
+std::string to_text(const DeviceMap& devices) {
+  if (devices.cpu_steps.empty()) return "Nothing is computed on the CPU during a call\n";
+  Table table("<<");
+  for (const DeviceMap::Step& step : devices.cpu_steps) table.add({step.op, step.name});
+  return table.under(
+      fmt::format("On the CPU in every call ({})", counted(std::ssize(devices.cpu_steps), "step")));
+}
+
+std::string to_text(const Model& model, const std::optional<DeviceMap>& devices) {
   Table metadata("<<");
   for (const auto& [key, value] : model.metadata()) {
     metadata.add(
@@ -108,7 +122,8 @@ std::string to_text(const Model& model) {
     unsupported.add({node.op, node.name, node.reason});
   }
   return tensor_table("Inputs", model.inputs()) + tensor_table("Outputs", model.outputs()) +
-         metadata.under("Metadata") + layer_table(model.layers()) +
+         metadata.under("Metadata") + layer_table(model.layers(), devices) +
+         (devices ? to_text(*devices) : "") +
          unsupported.under(
              "Unsupported: the model cannot run unless --inputs or --outputs cuts "
              "these off");
@@ -138,18 +153,26 @@ std::string to_text(const Benchmark& benchmark) {
   table.add({"latency", milliseconds(benchmark.median_ms),
              fmt::format("median; min {}, 90% {}, 99% {}", milliseconds(benchmark.min_ms),
                          milliseconds(benchmark.p90_ms), milliseconds(benchmark.p99_ms))});
+  if (benchmark.median_with_copies_ms) {
+    table.add({"with copies", milliseconds(*benchmark.median_with_copies_ms),
+               "median, from inputs on the host to outputs there"});
+  }
   table.add({"throughput", fmt::format("{:.1f}", benchmark.items_per_second), "samples a second"});
   table.add({"load", milliseconds(benchmark.load_ms),
              fmt::format("then {} for the first call", milliseconds(benchmark.first_ms))});
   table.add(
       {"memory", bytes(benchmark.peak_memory_bytes),
        fmt::format("process peak; a call's activations take {}", bytes(benchmark.arena_bytes))});
-  return profile_tables(benchmark.layers) +
+  const std::string where =
+      benchmark.device == Device::Cpu
+          ? fmt::format("{} ({})", counted(benchmark.threads, "thread"), benchmark.isa)
+          : fmt::format("{} (floats in {}), with inputs and outputs there",
+                        printable(benchmark.gpu), to_string(benchmark.precision));
+  return profile_tables(benchmark.layers, benchmark.device) +
          tensor_table(
              benchmark.sizes_assumed ? "Inputs (open sizes assumed; --shape sets them)" : "Inputs",
              benchmark.inputs) +
-         table.under(fmt::format("Timed {} on {} ({})", counted(benchmark.runs, "call"),
-                                 counted(benchmark.threads, "thread"), benchmark.isa));
+         table.under(fmt::format("Timed {} on {}", counted(benchmark.runs, "call"), where));
 }
 
 std::string to_text(const RunResult& result) {

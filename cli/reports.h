@@ -2,13 +2,15 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "octavo/octavo.h"
 
 namespace octavo::cli {
 
-std::string to_text(const Model& model);
+std::string to_text(const Model& model, const std::optional<DeviceMap>& devices);
+std::string to_text(const DeviceMap& devices);
 std::string to_text(const quantizer::Report& report);
 std::string to_text(const quantizer::Evaluation& evaluation);
 std::string to_text(const Benchmark& benchmark);

@@ -28,6 +28,7 @@ struct LayerTime {
   std::string op;
   std::string kernel;
   double mean_ms = 0;
+  Device device = Device::Cpu;
 };
 
 struct Benchmark {
@@ -37,6 +38,9 @@ struct Benchmark {
   bool sizes_assumed = false;
   int threads = 0;
   std::string isa;
+  Device device = Device::Cpu;
+  Precision precision = Precision::Fp32;
+  std::string gpu;  ///< Its name, if one was used.
 
   int64_t runs = 0;
   double load_ms = 0;   ///< From the file to an Engine.
@@ -48,13 +52,16 @@ struct Benchmark {
   double mean_ms = 0;
   /// Calls a second, times the batch size.
   double items_per_second = 0;
+  /// On the GPU: of calls whose inputs come from the host, and whose outputs go there.
+  std::optional<double> median_with_copies_ms;
 
   size_t arena_bytes = 0;        ///< For the values between the layers of one call.
   size_t peak_memory_bytes = 0;  ///< Of the whole process so far.
   std::vector<LayerTime> layers;
 };
 
-/// Loads a model into an Engine, warms it up, then times single calls on seeded inputs.
+/// Loads a model into an Engine, warms it up, then times single calls on seeded inputs. The inputs
+/// and outputs are on the engine's device.
 ///
 /// An open batch size is 1. Other open sizes are 224 in an input of four or more axes, and 128 in
 /// any other. Integers that pick rows of a table are valid row numbers, and masks are all ones.

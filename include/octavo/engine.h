@@ -5,37 +5,44 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "octavo/device.h"
 #include "octavo/model.h"
+#include "octavo/resources.h"
 #include "octavo/tensor.h"
 
 namespace octavo {
 
-/// Where the computing is done.
-struct Resources {
-  /// 0 for as many as the CPUs that the process may use.
-  int threads = 0;
-  Device device = Device::Cpu;
+/// For a call whose tensors may be on the GPU.
+struct CallOptions {
+  /// Default: on the GPU if any input is.
+  std::optional<Device> outputs;
+  /// Inputs on the GPU are read after the work that is now queued here. Default: they are complete.
+  std::optional<CudaStream> after;
 };
 
 /// A model compiled for this machine. It holds packed weights of its own, and not the Model.
 ///
-/// Any number of threads may call `run` at once, and so may the child of a fork. One call at a time
-/// is spread over the engine's threads; the others each run on their caller's. Copies share it all.
+/// Any number of threads may call `run` at once. One call at a time is spread over the engine's
+/// threads; the others each run on their caller's. On the GPU, each has a stream of its own. The
+/// child of a fork may go on using an engine on the CPU. Copies share it all.
 class Engine {
  public:
-  /// Throws one UnsupportedError that lists every node that cannot run.
+  /// Throws one UnsupportedError that lists every node that cannot run, or says what this machine
+  /// lacks for the device.
   explicit Engine(const Model& model, const Resources& resources = {});
   explicit Engine(const std::filesystem::path& path, const Resources& resources = {});
 
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   int threads() const;
-  /// The instruction set of its kernels, as OCTAVO_ISA names it.
+  Device device() const;
+  Precision precision() const;
+  /// The instruction set of its kernels for the CPU, as OCTAVO_ISA names it.
   std::string isa() const;
 
   /// Takes tensors in the order of `inputs()`, and gives new ones in the order of `outputs()`.
@@ -46,11 +53,24 @@ class Engine {
   }
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs) const;
 
+  /// The same for tensors on either device, which are copied to where they are needed. It returns
+  /// once the outputs are complete, and the inputs are no longer read.
+  std::vector<AnyTensor> run(const std::vector<AnyTensor>& inputs,
+                             const CallOptions& options = {}) const;
+  /// A template, so that `run({{"x", tensor}})` is not ambiguous.
+  template <class = void>
+  std::vector<AnyTensor> run(const std::map<std::string, AnyTensor>& inputs,
+                             const CallOptions& options = {}) const {
+    return run(in_order(inputs), options);
+  }
+
   class State;
   /// For Octavo's own use.
   State& state() const { return *state_; }
 
  private:
+  std::vector<AnyTensor> in_order(const std::map<std::string, AnyTensor>& inputs) const;
+
   std::shared_ptr<State> state_;
 };
 

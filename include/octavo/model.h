@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "octavo/quantize/report.h"
+#include "octavo/resources.h"
 #include "octavo/tensor.h"
 
 namespace octavo {
@@ -28,6 +29,18 @@ struct UnsupportedNode {
   std::string reason;
 };
 
+/// Where an Engine computes each part of a model.
+struct DeviceMap {
+  struct Step {
+    std::string name;
+    std::string op;
+  };
+  /// For each of `Model::layers`. Arithmetic on shapes alone is on the CPU, once for each shape.
+  std::vector<Device> layers;
+  /// What the CPU computes in every call: each a layer, with those that were fused into it.
+  std::vector<Step> cpu_steps;
+};
+
 struct SaveOptions {
   /// The ONNX opset. Default: the lowest that holds the model.
   std::optional<int> opset;
@@ -43,6 +56,8 @@ class Model {
   std::vector<TensorInfo> outputs() const;
   /// In running order, after simplification, and without the nodes that only carry scales.
   std::vector<Layer> layers() const;
+  /// Needs no GPU. Throws as `Engine` does for a model that cannot run.
+  DeviceMap device_map(const Resources& resources) const;
   /// Unless this is empty, the model can be inspected, but not run, quantized or saved.
   std::vector<UnsupportedNode> unsupported() const;
   const std::map<std::string, std::string>& metadata() const;

@@ -14,8 +14,10 @@ namespace octavo {
 namespace {
 
 constexpr int64_t kFewestRuns = 5;
+/// On the GPU, the first call plans, and the second records what later ones replay.
+constexpr int64_t kSettlingRuns = 2;
 constexpr int64_t kMostRuns = 1'000'000;
-/// Warming up and profiling each take this share of the timed calls.
+/// Warming up, profiling and timing with copies each take this share of the timed calls.
 constexpr int64_t kSideShare = 4;
 
 using Clock = std::chrono::steady_clock;
@@ -37,7 +39,16 @@ class Timer {
   Timer(Engine::State& engine, const Progress& progress)
       : inputs_(make_benchmark_inputs(engine.plan)),
         context_(engine.plan, engine.pool),
-        progress_(progress) {}
+        progress_(progress) {
+    keep_tensors_on(engine.resources.device);
+  }
+
+  /// Where later calls have their inputs and outputs.
+  void keep_tensors_on(Device device) {
+    placed_.clear();
+    for (const Tensor& input : inputs_) placed_.push_back(move_to(device, input));
+    handover_.outputs = device;
+  }
 
   const std::vector<Tensor>& inputs() const { return inputs_; }
   size_t arena_bytes() const { return context_.arena_bytes(); }
@@ -49,7 +60,7 @@ class Timer {
     for (int64_t wanted = stint.runs.value_or(stint.fewest_runs); std::ssize(times) < wanted;) {
       if (progress_) progress_(stint.stage, std::ssize(times), wanted);
       const Clock::time_point start = Clock::now();
-      context_.run(inputs_, options);
+      context_.run(placed_, handover_, options);
       total_ms += times.emplace_back(ms_since(start));
       if (stint.runs) continue;
       const double fitting = 1000 * stint.seconds * static_cast<double>(times.size()) / total_ms;
@@ -61,6 +72,8 @@ class Timer {
 
  private:
   std::vector<Tensor> inputs_;
+  std::vector<AnyTensor> placed_;
+  Handover handover_;
   Context context_;
   const Progress& progress_;
 };
@@ -74,19 +87,20 @@ void check(const BenchmarkOptions& options) {
   }
 }
 
+double percentile(const std::vector<double>& sorted, double share) {
+  const double place = share * static_cast<double>(sorted.size() - 1);
+  const auto below = static_cast<size_t>(place);
+  return std::lerp(sorted[below], sorted[std::min(below + 1, sorted.size() - 1)],
+                   place - std::floor(place));
+}
+
 void add_statistics(std::vector<double> times, Benchmark& result) {
   std::ranges::sort(times);
-  const auto percentile = [&](double share) {
-    const double place = share * static_cast<double>(times.size() - 1);
-    const auto below = static_cast<size_t>(place);
-    return std::lerp(times[below], times[std::min(below + 1, times.size() - 1)],
-                     place - std::floor(place));
-  };
   result.runs = std::ssize(times);
   result.min_ms = times.front();
-  result.median_ms = percentile(0.5);
-  result.p90_ms = percentile(0.9);
-  result.p99_ms = percentile(0.99);
+  result.median_ms = percentile(times, 0.5);
+  result.p90_ms = percentile(times, 0.9);
+  result.p99_ms = percentile(times, 0.99);
   result.mean_ms = std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
   const bool batched = !result.inputs.empty() && result.inputs.front().shape.size() > 1;
   const int64_t batch = batched ? result.inputs.front().shape.front() : 1;
@@ -99,10 +113,18 @@ std::vector<LayerTime> profile_layers(Timer& timer, int64_t runs) {
   std::vector<LayerTime> layers;
   layers.reserve(steps.size());
   for (const StepTime& step : steps) {
-    layers.push_back(
-        {step.name, step.op, step.kernel, 1000 * step.seconds / static_cast<double>(runs)});
+    layers.push_back({step.name, step.op, step.kernel,
+                      1000 * step.seconds / static_cast<double>(runs), step.device});
   }
   return layers;
+}
+
+double median_with_copies_ms(Timer& timer, const Stint& stint) {
+  timer.keep_tensors_on(Device::Cpu);
+  timer.time({stint.stage, kSettlingRuns});
+  std::vector<double> times = timer.time(stint);
+  std::ranges::sort(times);
+  return percentile(times, 0.5);
 }
 
 /// Not from getrusage, whose figure starts at that of the process that launched this one.
@@ -125,6 +147,8 @@ Benchmark benchmark(const std::filesystem::path& path, const BenchmarkOptions& o
   Benchmark result{.inputs = engine.inputs(),
                    .threads = engine.threads(),
                    .isa = engine.isa(),
+                   .device = engine.device(),
+                   .precision = engine.precision(),
                    .load_ms = ms_since(start)};
   Timer timer(engine.state(), options.progress);
   std::string shapes;
@@ -142,9 +166,17 @@ Benchmark benchmark(const std::filesystem::path& path, const BenchmarkOptions& o
   result.first_ms =
       with_context(fmt::format("on made-up inputs{} (--shape sets open sizes)", shapes),
                    [&] { return timer.time(warm_up).front(); });
+  const bool on_gpu = engine.device() == Device::Cuda;
+  // The first call there may have taken the whole of the warm-up.
+  if (on_gpu) timer.time(warm_up);
   add_statistics(timer.time({"timing", options.runs, options.seconds, kFewestRuns}), result);
   if (options.profile) result.layers = profile_layers(timer, 1 + (result.runs / kSideShare));
   result.arena_bytes = timer.arena_bytes();
+  if (on_gpu) {
+    result.gpu = cuda::gpu().properties().name;
+    result.median_with_copies_ms = median_with_copies_ms(
+        timer, {"timing with copies", warm_up.runs, warm_up.seconds, kFewestRuns});
+  }
   result.peak_memory_bytes = peak_memory_bytes();
   return result;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "octavo/api/engine_state.h"
-#include "octavo/backends/cpu/compile.h"
+#include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
 
 namespace octavo {
@@ -17,6 +17,54 @@ std::string list_names(const std::vector<TensorInfo>& infos) {
   return names.empty() ? "none" : names;
 }
 
+void require_all(const std::vector<TensorInfo>& expected, size_t count) {
+  if (count == expected.size()) return;
+  fail("expected one array for each of the model's inputs ({}), found {}", list_names(expected),
+       count);
+}
+
+template <class Input>
+std::vector<Input> arrange(const std::map<std::string, Input>& inputs,
+                           const std::vector<TensorInfo>& expected) {
+  for (const auto& [name, tensor] : inputs) {
+    if (std::ranges::find(expected, name, &TensorInfo::name) == expected.end()) {
+      fail("the model has no input '{}'; its inputs are {}", name, list_names(expected));
+    }
+  }
+  std::vector<Input> ordered;
+  ordered.reserve(expected.size());
+  for (const TensorInfo& info : expected) {
+    const auto given = inputs.find(info.name);
+    if (given == inputs.end()) {
+      fail("the input '{}' is missing; give it a {} array of shape {}", info.name,
+           to_string(info.dtype), to_string(info.shape));
+    }
+    ordered.push_back(given->second);
+  }
+  return ordered;
+}
+
+/// The copies are made outside the engine's Contexts, which thus stay usable after a fork.
+std::vector<AnyTensor> run_on_cpu(Engine::State& engine, std::span<const AnyTensor> inputs,
+                                  const Handover& handover) {
+  if (handover.after) {
+    const std::unique_ptr<cuda::Stream> stream = cuda::gpu().make_stream();
+    stream->wait_for(*handover.after);
+    stream->synchronize();
+  }
+  std::vector<Tensor> on_host;
+  on_host.reserve(inputs.size());
+  for (const AnyTensor& input : inputs) {
+    on_host.push_back(std::get<Tensor>(move_to(Device::Cpu, input)));
+  }
+  std::vector<AnyTensor> outputs;
+  outputs.reserve(engine.plan.outputs().size());
+  for (Tensor& output : engine.run(on_host)) {
+    outputs.push_back(move_to(handover.outputs, std::move(output)));
+  }
+  return outputs;
+}
+
 }  // namespace
 
 struct Engine::State::Slot {
@@ -25,8 +73,11 @@ struct Engine::State::Slot {
   std::atomic<bool> taken = true;
 };
 
-Engine::State::State(const Graph& graph, int threads)
-    : metadata(graph.metadata), pool(threads), plan(cpu::compile(graph, isa)) {}
+Engine::State::State(const Graph& graph, const Resources& wanted)
+    : metadata(graph.metadata),
+      resources(wanted),
+      pool(wanted.threads),
+      plan(compile_for(graph, wanted)) {}
 
 Engine::State::~State() {
   for (const Slot* slot = slots_; slot != nullptr;) {
@@ -37,24 +88,31 @@ Engine::State::~State() {
   }
 }
 
-Engine::State::Slot& Engine::State::take_slot() {
+void Engine::State::GiveBack::operator()(Slot* slot) const { slot->taken = false; }
+
+Engine::State::Lease Engine::State::take_slot() {
   for (Slot* slot = slots_; slot != nullptr; slot = slot->next) {
-    if (!slot->taken.exchange(true)) return *slot;
+    if (!slot->taken.exchange(true)) return Lease(slot);
   }
   auto* slot = new Slot{Context(plan, pool), slots_};
   while (!slots_.compare_exchange_weak(slot->next, slot)) {
   }
-  return *slot;
+  return Lease(slot);
 }
 
 std::vector<Tensor> Engine::State::run(std::span<const Tensor> inputs) {
-  const auto give_back = [](Slot* slot) { slot->taken = false; };
-  const std::unique_ptr<Slot, decltype(give_back)> slot(&take_slot(), give_back);
-  return slot->context.run(inputs);
+  return take_slot()->context.run(inputs);
 }
 
-Engine::Engine(const Model& model, const Resources& resources)
-    : state_(std::make_shared<State>(model.graph(), resources.threads)) {}
+std::vector<AnyTensor> Engine::State::run(std::span<const AnyTensor> inputs,
+                                          const Handover& handover) {
+  return take_slot()->context.run(inputs, handover);
+}
+
+Engine::Engine(const Model& model, const Resources& resources) {
+  require_available(resources);
+  state_ = std::make_shared<State>(model.graph(), resources);
+}
 
 Engine::Engine(const std::filesystem::path& path, const Resources& resources)
     : Engine(load(path), resources) {}
@@ -65,35 +123,33 @@ const std::vector<TensorInfo>& Engine::outputs() const { return state_->plan.out
 
 int Engine::threads() const { return state_->pool.threads(); }
 
+Device Engine::device() const { return state_->resources.device; }
+
+Precision Engine::precision() const { return state_->resources.precision; }
+
 std::string Engine::isa() const { return to_string(state_->isa); }
 
 std::vector<Tensor> Engine::run(const std::vector<Tensor>& inputs) const {
-  const std::vector<TensorInfo>& expected = this->inputs();
-  if (inputs.size() != expected.size()) {
-    fail("expected one array for each of the model's inputs ({}), found {}", list_names(expected),
-         inputs.size());
-  }
+  require_all(this->inputs(), inputs.size());
   return state_->run(inputs);
 }
 
 std::vector<Tensor> Engine::run(const std::map<std::string, Tensor>& inputs) const {
-  const std::vector<TensorInfo>& expected = this->inputs();
-  for (const auto& [name, tensor] : inputs) {
-    if (std::ranges::find(expected, name, &TensorInfo::name) == expected.end()) {
-      fail("the model has no input '{}'; its inputs are {}", name, list_names(expected));
-    }
-  }
-  std::vector<Tensor> ordered;
-  ordered.reserve(expected.size());
-  for (const TensorInfo& info : expected) {
-    const auto given = inputs.find(info.name);
-    if (given == inputs.end()) {
-      fail("the input '{}' is missing; give it a {} array of shape {}", info.name,
-           to_string(info.dtype), to_string(info.shape));
-    }
-    ordered.push_back(given->second);
-  }
-  return state_->run(ordered);
+  return state_->run(arrange(inputs, this->inputs()));
+}
+
+std::vector<AnyTensor> Engine::run(const std::vector<AnyTensor>& inputs,
+                                   const CallOptions& options) const {
+  require_all(this->inputs(), inputs.size());
+  const bool from_gpu = std::ranges::find(inputs, Device::Cuda, device_of) != inputs.end();
+  const Handover handover{options.outputs.value_or(from_gpu ? Device::Cuda : Device::Cpu),
+                          from_gpu ? options.after : std::nullopt};
+  return device() == Device::Cpu ? run_on_cpu(*state_, inputs, handover)
+                                 : state_->run(inputs, handover);
+}
+
+std::vector<AnyTensor> Engine::in_order(const std::map<std::string, AnyTensor>& inputs) const {
+  return arrange(inputs, this->inputs());
 }
 
 }  // namespace octavo

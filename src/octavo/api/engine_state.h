@@ -14,22 +14,28 @@ namespace octavo {
 
 class Engine::State {
  public:
-  State(const Graph& graph, int threads);
+  State(const Graph& graph, const Resources& wanted);
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State();
 
-  /// Runs in a Context that no other call is using.
+  /// Each runs in a Context that no other call is using.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
+  std::vector<AnyTensor> run(std::span<const AnyTensor> inputs, const Handover& handover);
 
   const std::map<std::string, std::string> metadata;
+  const Resources resources;
   const cpu::Isa isa = cpu::default_isa();
   ThreadPool pool;
   const Plan plan;
 
  private:
   struct Slot;
-  Slot& take_slot();
+  struct GiveBack {
+    void operator()(Slot* slot) const;
+  };
+  using Lease = std::unique_ptr<Slot, GiveBack>;
+  Lease take_slot();
 
   /// A list that only grows, to the most calls that ever ran at once. It has no lock, since one
   /// that another thread held at a fork would stay locked in the child.

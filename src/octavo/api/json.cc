@@ -24,9 +24,14 @@ Json describe(const UnsupportedNode& node) {
 }
 
 Json describe(const LayerTime& layer) {
-  return {
-      {"name", layer.name}, {"op", layer.op}, {"kernel", layer.kernel}, {"mean_ms", layer.mean_ms}};
+  return {{"name", layer.name},
+          {"op", layer.op},
+          {"kernel", layer.kernel},
+          {"device", to_string(layer.device)},
+          {"mean_ms", layer.mean_ms}};
 }
+
+Json describe(const DeviceMap::Step& step) { return {{"name", step.name}, {"op", step.op}}; }
 
 Json describe(const quantizer::FloatLayer& layer) {
   return {{"name", layer.name}, {"reason", layer.reason}};
@@ -63,12 +68,18 @@ Json describe(const quantizer::Evaluation& evaluation) {
 
 }  // namespace
 
-std::string to_json(const Model& model, bool with_graph) {
+std::string to_json(const Model& model, bool with_graph, const std::optional<DeviceMap>& devices) {
   Json json = {{"inputs", describe(model.inputs())},
                {"outputs", describe(model.outputs())},
                {"layers", describe(model.layers())},
                {"unsupported", describe(model.unsupported())},
                {"metadata", model.metadata()}};
+  if (devices) {
+    for (size_t i = 0; i < devices->layers.size(); ++i) {
+      json["layers"][i]["device"] = to_string(devices->layers[i]);
+    }
+    json["cpu_steps"] = describe(devices->cpu_steps);
+  }
   if (with_graph) json["graph"] = model.text();
   return dump(json);
 }
@@ -89,6 +100,8 @@ std::string to_json(const Benchmark& benchmark) {
                {"sizes_assumed", benchmark.sizes_assumed},
                {"threads", benchmark.threads},
                {"isa", benchmark.isa},
+               {"device", to_string(benchmark.device)},
+               {"precision", to_string(benchmark.precision)},
                {"runs", benchmark.runs},
                {"median_ms", benchmark.median_ms},
                {"min_ms", benchmark.min_ms},
@@ -100,6 +113,10 @@ std::string to_json(const Benchmark& benchmark) {
                {"first_ms", benchmark.first_ms},
                {"arena_bytes", benchmark.arena_bytes},
                {"peak_memory_bytes", benchmark.peak_memory_bytes}};
+  if (!benchmark.gpu.empty()) json["gpu"] = benchmark.gpu;
+  if (benchmark.median_with_copies_ms) {
+    json["median_with_copies_ms"] = *benchmark.median_with_copies_ms;
+  }
   if (!benchmark.layers.empty()) json["layers"] = describe(benchmark.layers);
   return dump(json);
 }

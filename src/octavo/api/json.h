@@ -2,6 +2,7 @@
 // that are not UTF-8 become U+FFFD, and numbers that are not finite become null.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "octavo/benchmark.h"
@@ -10,7 +11,8 @@
 
 namespace octavo {
 
-std::string to_json(const Model& model, bool with_graph);
+std::string to_json(const Model& model, bool with_graph,
+                    const std::optional<DeviceMap>& devices = std::nullopt);
 std::string to_json(const quantizer::Report& report);
 std::string to_json(const quantizer::Evaluation& evaluation);
 std::string to_json(const Benchmark& benchmark);

@@ -1,0 +1,1 @@
+octavo_module(backends USES cuda_backend)

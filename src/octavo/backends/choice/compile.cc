@@ -1,0 +1,42 @@
+#include "octavo/backends/choice/compile.h"
+
+#include "octavo/backends/cpu/compile.h"
+#include "octavo/backends/cuda/compile.h"
+#include "octavo/base/error.h"
+
+namespace octavo {
+namespace {
+
+void require_precision(const Resources& resources) {
+  if (resources.device == Device::Cpu && resources.precision != Precision::Fp32) {
+    fail("the precision '{}' needs the device 'cuda'; the CPU computes floats in 'fp32'",
+         to_string(resources.precision));
+  }
+}
+
+}  // namespace
+
+Precision parse_precision(std::string_view name) {
+  if (name == "fp32") return Precision::Fp32;
+  if (name == "fp16") return Precision::Fp16;
+  fail("precision must be 'fp32' or 'fp16'; found '{}'{}", name,
+       name == "int8" ? ". A model runs in INT8 once it has been quantized" : "");
+}
+
+std::string to_string(Precision precision) {
+  return precision == Precision::Fp32 ? "fp32" : "fp16";
+}
+
+void require_available(const Resources& resources) {
+  require_precision(resources);
+  if (resources.device == Device::Cuda) cuda::gpu();
+}
+
+Plan compile_for(const Graph& graph, const Resources& resources) {
+  require_precision(resources);
+  if (resources.device == Device::Cpu) return cpu::compile(graph);
+  if (resources.precision == Precision::Fp16) unsupported("the precision 'fp16' is not supported");
+  return cuda::compile(graph);
+}
+
+}  // namespace octavo
