@@ -27,7 +27,7 @@ function(octavo_cuda_module name)
 endfunction()
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
-octavo_cuda_module(cuda driver/gpu.cc driver/stream.cc ${kernels})
+octavo_cuda_module(cuda driver/gpu.cc driver/stream.cc driver/tensor_map.cc ${kernels})
 
 # Hopper's code uses instructions of that chip alone. Later chips compile the PTX, which lacks them.
 set(architectures ${OCTAVO_CUDA_ARCHITECTURES} 90)
