@@ -22,7 +22,7 @@ const std::vector<Matcher> kMatchers = {
     //
     // lower_elementwise,
     //
-    // lower_nms,
+    lower_nms,
 };
 
 }  // namespace
