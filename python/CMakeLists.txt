@@ -3,10 +3,11 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(octavo_python NB_SUPPRESS_WARNINGS extension/convert.cc extension/module.cc
-  extension/pipeline.cc)
+file(GLOB sources CONFIGURE_DEPENDS extension/*.cc)
+nanobind_add_module(octavo_python NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(octavo_python PRIVATE octavo_cli)
 octavo_compile_options(octavo_python)
+add_dependencies(octavo_python octavo_modules)
 install(TARGETS octavo_python LIBRARY DESTINATION octavo COMPONENT python)
 
 # The build folder holds the whole package too, so PYTHONPATH=build/python works without installing.

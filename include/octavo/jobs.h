@@ -39,7 +39,7 @@ struct QuantizeOptions {
 Model quantize(const Model& model, const Data& data, const QuantizeOptions& options = {});
 
 struct EvaluateOptions {
-  /// A model to compare the outputs with, usually the float one.
+  /// A model to compare the outputs with, usually the float one. It always runs in Fp32.
   std::optional<Model> against;
   Resources resources;
   Progress progress;

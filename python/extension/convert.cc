@@ -1,21 +1,32 @@
 #include "convert.h"
 
-#include <nanobind/ndarray.h>
+#include <utility>
 
-#include <memory>
-#include <optional>
-#include <vector>
-
+#include "cuda_array.h"
+#include "dlpack.h"
 #include "octavo/base/error.h"
+#include "octavo/device/wait.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::python {
 namespace {
 
-using Array = nb::ndarray<nb::ro, nb::device::cpu, nb::c_contig>;
 using Code = nb::dlpack::dtype_code;
 
 constexpr auto kTypeCount = static_cast<int>(DType::Bool) + 1;
+
+/// `key` says which of the user's arrays this is: a name, or a position.
+Tensor to_tensor(nb::handle object, nb::handle key) {
+  const auto on_host = in_place<Tensor, nb::device::cpu>;
+  if (std::optional<Tensor> tensor = on_host(object)) return *tensor;
+  const nb::object dense = nb::module_::import_("octavo._arrays").attr("dense_copy")(object, key);
+  if (std::optional<Tensor> tensor = on_host(dense)) return *tensor;
+  // What is left is bfloat16, which NumPy can only export as its bits.
+  const auto bits = std::make_shared<Tensor>(on_host(dense.attr("view")("uint16")).value());
+  return Tensor::borrow(DType::BFloat16, bits->shape(), bits->data(), bits);
+}
+
+}  // namespace
 
 nb::dlpack::dtype to_dlpack(DType dtype) {
   Code code = Code::UInt;
@@ -34,59 +45,58 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
-/// The object's own memory, if it can be used as it is.
-std::optional<Tensor> in_place(nb::handle object) {
-  const auto array = std::make_shared<Array>();
-  if (!nb::try_cast(object, *array, /*convert=*/false) || !array->is_valid()) return std::nullopt;
+std::optional<DType> from_dlpack(nb::dlpack::dtype dtype) {
   for (int index = 0; index < kTypeCount; ++index) {
-    const auto dtype = static_cast<DType>(index);
-    if (to_dlpack(dtype) != array->dtype()) continue;
-    if (reinterpret_cast<uintptr_t>(array->data()) % size_of(dtype) != 0) break;
-    const int64_t* sizes = array->shape_ptr();
-    return Tensor::borrow(dtype, Shape(sizes, sizes + array->ndim()), array->data(), array);
+    if (to_dlpack(static_cast<DType>(index)) == dtype) return static_cast<DType>(index);
   }
   return std::nullopt;
 }
 
-/// `key` says which of the user's arrays this is: a name, or a position.
-Tensor to_tensor(nb::handle object, nb::handle key) {
-  if (std::optional<Tensor> tensor = in_place(object)) return *tensor;
-  const nb::object dense = nb::module_::import_("octavo._arrays").attr("dense_copy")(object, key);
-  if (std::optional<Tensor> tensor = in_place(dense)) return *tensor;
-  // What is left is bfloat16, which NumPy can only export as its bits.
-  const auto bits = std::make_shared<Tensor>(in_place(dense.attr("view")("uint16")).value());
-  return Tensor::borrow(DType::BFloat16, bits->shape(), bits->data(), bits);
-}
-
-}  // namespace
-
 nb::object to_array(const Tensor& tensor) {
   // NumPy has no bfloat16.
-  auto* held =
-      new Tensor(tensor.dtype() == DType::BFloat16 ? cast(tensor, DType::Float32) : tensor);
-  const nb::capsule owner(held, [](void* data) noexcept { delete static_cast<Tensor*>(data); });
-  const std::vector<size_t> shape(held->shape().begin(), held->shape().end());
-  return nb::cast(nb::ndarray<nb::numpy>(held->data(), shape.size(), shape.data(), owner, nullptr,
-                                         to_dlpack(held->dtype())));
+  return share<nb::numpy>(tensor.dtype() == DType::BFloat16 ? cast(tensor, DType::Float32) : tensor,
+                          nb::device::cpu::value);
 }
 
-data::Arrays to_arrays(nb::handle object) {
-  data::Arrays arrays;
+nb::object to_array(const CudaTensor& tensor) { return nb::cast(tensor, nb::rv_policy::copy); }
+
+nb::object to_array(const AnyTensor& tensor) {
+  return std::visit([](const auto& held) { return to_array(held); }, tensor);
+}
+
+Inputs to_inputs(nb::handle object) {
+  Inputs inputs;
+  const auto add = [&](nb::handle item, nb::handle key) {
+    std::optional<CudaTensor> on_gpu = to_cuda_tensor(item, key, inputs.after);
+    inputs.tensors.push_back(on_gpu ? AnyTensor(std::move(*on_gpu)) : to_tensor(item, key));
+  };
   if (nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object)) {
-    for (const nb::handle item : object) {
-      arrays.tensors.push_back(to_tensor(item, nb::int_(arrays.tensors.size())));
-    }
+    for (const nb::handle item : object) add(item, nb::int_(inputs.tensors.size()));
   } else if (nb::isinstance<nb::dict>(object) ||
              (PyObject_CheckBuffer(object.ptr()) == 0 && nb::hasattr(object, "keys"))) {
     for (const nb::handle key : object) {
-      std::string& name = arrays.names.emplace_back();
+      std::string& name = inputs.names.emplace_back();
       if (!nb::try_cast(key, name)) {
         fail("expected inputs' names as keys, found {}", nb::repr(key).c_str());
       }
-      arrays.tensors.push_back(to_tensor(nb::object(object[key]), key));
+      add(nb::object(object[key]), key);
     }
   } else {
-    arrays.tensors.push_back(to_tensor(object, nb::int_(0)));
+    add(object, nb::int_(0));
+  }
+  return inputs;
+}
+
+data::Arrays to_arrays(nb::handle object) {
+  Inputs inputs = to_inputs(object);
+  if (inputs.after) {
+    const nb::gil_scoped_release no_gil;
+    cuda::wait_for(*inputs.after);
+  }
+  data::Arrays arrays;
+  arrays.names = std::move(inputs.names);
+  for (const AnyTensor& tensor : inputs.tensors) {
+    arrays.tensors.push_back(std::get<Tensor>(move_to(Device::Cpu, tensor)));
   }
   return arrays;
 }

@@ -3,7 +3,9 @@
 
 #include <nanobind/nanobind.h>
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "octavo/octavo.h"
 
@@ -13,9 +15,21 @@ namespace nb = nanobind;
 
 /// A NumPy array that shares the tensor's elements, and keeps them alive.
 nb::object to_array(const Tensor& tensor);
+/// The same as an octavo.CudaArray. The tensor must be complete.
+nb::object to_array(const CudaTensor& tensor);
+nb::object to_array(const AnyTensor& tensor);
+
+struct Inputs {
+  std::vector<std::string> names;  ///< One for each tensor, or none.
+  std::vector<AnyTensor> tensors;
+  /// Those on the GPU are complete after the work that is queued here.
+  std::optional<CudaStream> after;
+};
 
 /// An array, a list or tuple of them, or a mapping from names to them. Memory that is dense and
 /// aligned is shared, and any other is copied. The tensors may be used and dropped without the GIL.
+Inputs to_inputs(nb::handle object);
+/// The same, with those on the GPU copied to the host.
 data::Arrays to_arrays(nb::handle object);
 
 }  // namespace octavo::python

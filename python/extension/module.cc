@@ -6,6 +6,7 @@
 
 #include "cli/commands.h"
 #include "convert.h"
+#include "cuda_array.h"
 #include "octavo/api/json.h"
 #include "pipeline.h"
 
@@ -69,15 +70,16 @@ nb::list port_rows(const std::vector<TensorInfo>& infos) {
   return list;
 }
 
-nb::dict run(const Engine& engine, nb::handle inputs) {
-  const data::Arrays arrays = to_arrays(inputs);
-  std::map<std::string, Tensor> named;
-  for (size_t i = 0; i < arrays.names.size(); ++i) named[arrays.names[i]] = arrays.tensors[i];
-  std::vector<Tensor> outputs;
+nb::dict run(const Engine& engine, nb::handle object) {
+  const Inputs inputs = to_inputs(object);
+  std::map<std::string, AnyTensor> named;
+  for (size_t i = 0; i < inputs.names.size(); ++i) named[inputs.names[i]] = inputs.tensors[i];
+  const CallOptions options{.after = inputs.after};
+  std::vector<AnyTensor> outputs;
   {
     const nb::gil_scoped_release no_gil;
-    outputs =
-        named.size() == arrays.tensors.size() ? engine.run(named) : engine.run(arrays.tensors);
+    outputs = named.size() == inputs.tensors.size() ? engine.run(named, options)
+                                                    : engine.run(inputs.tensors, options);
   }
   nb::dict result;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -88,8 +90,9 @@ nb::dict run(const Engine& engine, nb::handle inputs) {
 
 void bind_options(nb::module_& module) {
   nb::class_<Resources>(module, "Resources")
-      .def("__init__", [](Resources* self, int threads, const std::string& device) {
-        new (self) Resources{threads, parse_device(device)};
+      .def("__init__", [](Resources* self, int threads, const std::string& device,
+                          const std::string& precision) {
+        new (self) Resources{threads, parse_device(device), parse_precision(precision)};
       });
   nb::class_<data::Options>(module, "DataOptions")
       .def(nb::init<>())
@@ -157,6 +160,8 @@ void bind_engine(nb::module_& module) {
       .def("inputs", [](const Engine& engine) { return port_rows(engine.inputs()); })
       .def("outputs", [](const Engine& engine) { return port_rows(engine.outputs()); })
       .def("threads", &Engine::threads)
+      .def("device", [](const Engine& engine) { return to_string(engine.device()); })
+      .def("precision", [](const Engine& engine) { return to_string(engine.precision()); })
       .def("isa", &Engine::isa)
       .def("run", &run, nb::arg("inputs").none());
 }
@@ -198,6 +203,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = std::string(octavo::version());
   module.def("run_command", &octavo::cli::run);
   python::bind_options(module);
+  python::bind_cuda_array(module);
   python::bind_model(module);
   python::bind_engine(module);
   python::bind_jobs(module);

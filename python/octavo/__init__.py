@@ -5,6 +5,7 @@
 >>> outputs = octavo.Engine("int8.onnx").run({"input": batch})
 """
 
+from octavo._core import CudaArray
 from octavo._core import version as __version__
 from octavo._engine import Engine
 from octavo._errors import Error, InputError, UnsupportedError
@@ -12,6 +13,7 @@ from octavo._jobs import evaluate, quantize
 from octavo._model import Layer, Model, TensorInfo, UnsupportedNode, load
 
 __all__ = [
+    "CudaArray",
     "Engine",
     "Error",
     "InputError",

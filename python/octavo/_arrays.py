@@ -1,4 +1,4 @@
-"""For the extension, which imports this when it cannot use an object's memory as it is."""
+"""For the extension, which imports this for arrays that it cannot read by itself."""
 
 from typing import Any
 
@@ -26,3 +26,21 @@ def dense_copy(value: object, key: str | int) -> NDArray[Any]:
     if array.dtype.char not in "?bBhHiIlLqQefd":
         raise InputError(f"{problem} of type {array.dtype}")
     return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
+
+
+def gpu_capsule(value: Any, key: str | int, stream: int) -> object:  # noqa: ANN401
+    """A DLPack capsule, whose elements are there for work that is queued on `stream`."""
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
+    try:
+        return value.__dlpack__(stream=stream)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"input {key!r}: cannot read this {type(value).__name__} on the GPU: {error}"
+        ) from error
+
+
+def dense_gpu_capsule(value: object, key: str | int, stream: int) -> object:
+    """The same for a row-major copy, which PyTorch or CuPy makes."""
+    densify = getattr(value, "contiguous", None) or getattr(value, "copy", None)
+    return gpu_capsule(densify() if densify else value, key, stream)

@@ -1,33 +1,53 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from octavo import _core
 from octavo._model import Model, Ports, StrPath, native_model
 
 if TYPE_CHECKING:  # NumPy is imported on first use, so that the command starts without it.
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
-    Inputs = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+    class SupportsDLPack(Protocol):
+        def __dlpack_device__(self) -> tuple[int, int]: ...
+
+    Array = ArrayLike | SupportsDLPack
+    Inputs = Array | Sequence[Array] | Mapping[str, Array]
 
 
 class Engine(Ports):
     """A model compiled for this machine.
 
-    Any number of threads may call `run` at once, and so may the child of a fork.
+    Any number of threads may call `run` at once. On the CPU, so may the child of a fork.
 
     Args:
         model: A Model, or the path of one.
         threads: How many one call may use. Default: the CPUs that the process may use.
+        device: "cpu" or "cuda".
+        precision: Of float layers: "fp32", or on the GPU "fp16".
     """
 
     _native: _core.Engine
 
     def __init__(
-        self, model: Model | StrPath, *, threads: int | None = None, device: str = "cpu"
+        self,
+        model: Model | StrPath,
+        *,
+        threads: int | None = None,
+        device: str = "cpu",
+        precision: str = "fp32",
     ) -> None:
-        self._native = _core.Engine(native_model(model), _core.Resources(threads or 0, device))
+        resources = _core.Resources(threads or 0, device, precision)
+        self._native = _core.Engine(native_model(model), resources)
+
+    @property
+    def device(self) -> str:
+        return self._native.device()
+
+    @property
+    def precision(self) -> str:
+        return self._native.precision()
 
     @property
     def threads(self) -> int:
@@ -35,13 +55,15 @@ class Engine(Ports):
 
     @property
     def isa(self) -> str:
-        """The instruction set of its kernels, as OCTAVO_ISA names it."""
+        """The instruction set of its kernels for the CPU, as OCTAVO_ISA names it."""
         return self._native.isa()
 
-    def run(self, inputs: Inputs) -> dict[str, NDArray[Any]]:
+    def run(self, inputs: Inputs) -> dict[str, Any]:
         """The outputs by name, in the model's order, as new arrays.
 
         `inputs` is a dict by name, a list in the model's order, or the one array of a model that
         takes one. Each must have its input's type. Dense arrays are read in place.
+
+        The outputs are NumPy's arrays, or CudaArrays if any input is on the GPU.
         """
         return self._native.run(inputs)

@@ -58,7 +58,7 @@ def quantize(
             native_options(data_options),
             recipe,
             None if eval_data is None else native_source(eval_data),
-            _core.Resources(threads or 0, device),
+            _core.Resources(threads or 0, device, "fp32"),
             progress,
         )
     )
@@ -72,14 +72,15 @@ def evaluate(
     samples: int | None = None,
     threads: int | None = None,
     device: str = "cpu",
+    precision: str = "fp32",
     progress: Progress | None = None,
     **data_options: Unpack[DataOptions],
 ) -> dict[str, Any]:
     """Measures a model, and returns what `octavo eval --json` prints.
 
     Labels, which in a dict go under "labels", give "top1" and "top5". A model to compare `against`
-    gives "agreement" and "sqnr_db". The other arguments are those of `quantize`, but that all the
-    samples are used by default.
+    gives "agreement" and "sqnr_db". `precision` is that of `Engine`, for `model` alone. The other
+    arguments are those of `quantize`, but that all the samples are used by default.
     """
     options = native_options(data_options)
     options.samples = samples
@@ -89,7 +90,7 @@ def evaluate(
             native_source(data),
             options,
             None if against is None else native_model(against),
-            _core.Resources(threads or 0, device),
+            _core.Resources(threads or 0, device, precision),
             progress,
         )
     )

@@ -5,6 +5,7 @@
 #include "octavo/api/engine_state.h"
 #include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
+#include "octavo/device/wait.h"
 
 namespace octavo {
 namespace {
@@ -47,11 +48,7 @@ std::vector<Input> arrange(const std::map<std::string, Input>& inputs,
 /// The copies are made outside the engine's Contexts, which thus stay usable after a fork.
 std::vector<AnyTensor> run_on_cpu(Engine::State& engine, std::span<const AnyTensor> inputs,
                                   const Handover& handover) {
-  if (handover.after) {
-    const std::unique_ptr<cuda::Stream> stream = cuda::gpu().make_stream();
-    stream->wait_for(*handover.after);
-    stream->synchronize();
-  }
+  if (handover.after) cuda::wait_for(*handover.after);
   std::vector<Tensor> on_host;
   on_host.reserve(inputs.size());
   for (const AnyTensor& input : inputs) {

@@ -1,15 +1,18 @@
 #include "octavo/jobs.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "octavo/api/engine_state.h"
 #include "octavo/api/files.h"
+#include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
 #include "octavo/data/open.h"
 #include "octavo/formats/numpy/npz_writer.h"
 #include "octavo/ir/verify.h"
 #include "octavo/quantize/quantize.h"
+#include "octavo/quantize/runner.h"
 #include "octavo/quantize/split.h"
 #include "octavo/quantize/taps.h"
 
@@ -76,10 +79,40 @@ void add_rows(Shape& total, Shape rows) {
   }
 }
 
+using Consume = std::function<void(const data::Sample&, const std::vector<Tensor>& outputs)>;
+
+void run_in_turn(const Engine& engine, const data::Samples& samples, const quantizer::Job& job,
+                 const Consume& consume) {
+  data::for_each_sample(samples, job.pool, [&](int64_t index, const data::Sample& sample) {
+    job.report("running", index, samples.size());
+    consume(sample, with_context(sample.name, [&] { return engine.run(sample.inputs); }));
+  });
+  job.report("running", samples.size(), samples.size());
+}
+
+/// One sample at a time would leave the GPU idle for most of it.
+void run_side_by_side(const Engine& engine, const data::Samples& samples, const quantizer::Job& job,
+                      const Consume& consume) {
+  const auto run = [&](const quantizer::Visit& visit) -> quantizer::Commit {
+    std::vector<Tensor> outputs = visit.contexts[0]->run(visit.sample.inputs);
+    visit.held_bytes = 0;
+    for (const Tensor& output : outputs) visit.held_bytes += output.byte_size();
+    data::Sample sample = visit.sample;
+    sample.inputs.clear();
+    return [&consume, sample, outputs] { consume(sample, outputs); };
+  };
+  quantizer::run_samples(std::array{&engine.state().plan}, samples, job, "running", run);
+}
+
 }  // namespace
 
 Model quantize(const Model& model, const Data& data, const QuantizeOptions& options) {
   quantizer::require_quantizable(model.graph(), options.recipe);
+  if (options.resources.precision != Precision::Fp32) {
+    fail("quantize measures the float model in 'fp32', so it cannot take the precision '{}'",
+         to_string(options.resources.precision));
+  }
+  require_available(options.resources);
   ThreadPool pool(options.resources.threads);
   const std::vector<TensorInfo> inputs = model.inputs();
 
@@ -106,7 +139,7 @@ Model quantize(const Model& model, const Data& data, const QuantizeOptions& opti
   }
 
   quantizer::Result result = quantizer::quantize(model.graph(), *samples, check_samples.get(),
-                                                 options.recipe, pool, options.progress);
+                                                 options.recipe, pool, options.progress, options.resources.device);
   if (!preprocessing.empty()) result.graph.metadata[kPreprocessingKey] = preprocessing;
   return Model(std::move(result.graph), std::move(result.report));
 }
@@ -114,6 +147,7 @@ Model quantize(const Model& model, const Data& data, const QuantizeOptions& opti
 quantizer::Evaluation evaluate(const Model& model, const Data& data,
                                const EvaluateOptions& options) {
   require_supported(model.graph());
+  require_available(options.resources);
   data::Options data_options = options_for(model, data.options);
   const Graph* reference = nullptr;
   if (options.against) {
@@ -123,7 +157,7 @@ quantizer::Evaluation evaluate(const Model& model, const Data& data,
   }
   ThreadPool pool(options.resources.threads);
   const auto samples = open(data.source, model.inputs(), data_options, options.progress);
-  return quantizer::evaluate(model.graph(), reference, *samples, pool, options.progress);
+  return quantizer::evaluate(model.graph(), reference, *samples, pool, options.progress, options.resources);
 }
 
 RunResult run_to_file(const Engine& engine, const Data& data, const std::filesystem::path& path,
@@ -138,10 +172,7 @@ RunResult run_to_file(const Engine& engine, const Data& data, const std::filesys
 
   RunResult result{.outputs = engine.outputs()};
   for (TensorInfo& output : result.outputs) output.shape.clear();
-  const auto run_sample = [&](int64_t index, const data::Sample& sample) {
-    if (progress) progress("running", index, samples->size());
-    const std::vector<Tensor> outputs =
-        with_context(sample.name, [&] { return engine.run(sample.inputs); });
+  const auto write = [&](const data::Sample& sample, const std::vector<Tensor>& outputs) {
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor rows = real_rows(outputs[i], sample);
       writer.append(result.outputs[i].name, rows);
@@ -149,8 +180,8 @@ RunResult run_to_file(const Engine& engine, const Data& data, const std::filesys
     }
     result.items += sample.items;
   };
-  data::for_each_sample(*samples, engine.state().pool, run_sample);
-  if (progress) progress("running", samples->size(), samples->size());
+  const quantizer::Job job{engine.state().pool, progress, engine.device()};
+  (engine.device() == Device::Cpu ? run_in_turn : run_side_by_side)(engine, *samples, job, write);
   writer.commit();
   return result;
 }

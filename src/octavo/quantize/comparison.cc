@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "octavo/backends/cpu/compile.h"
+#include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
 #include "octavo/quantize/scores.h"
 
@@ -119,9 +119,9 @@ std::optional<ClassScores> scores_of(const Subject& subject, size_t output,
 
 }  // namespace
 
-Subject make_subject(Graph graph) {
+Subject make_subject(Graph graph, const Resources& resources) {
   Taps taps = add_taps(graph);
-  return {std::move(taps), cpu::compile(graph)};
+  return {std::move(taps), compile_for(graph, resources)};
 }
 
 Evaluation Comparison::measure(const Subject& model, const Job& job, std::string_view stage) {

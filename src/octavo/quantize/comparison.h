@@ -18,7 +18,7 @@ struct Subject {
 };
 
 /// Compiles the graph with its taps.
-Subject make_subject(Graph graph);
+Subject make_subject(Graph graph, const Resources& resources = {});
 
 /// Calibration data is often in folders whose names are not the model's classes.
 enum class Labels : uint8_t { Ignore, Score };

@@ -14,11 +14,11 @@ double Evaluation::worst_sqnr() const {
 }
 
 Evaluation evaluate(const Graph& model, const Graph* reference, const data::Samples& samples,
-                    ThreadPool& pool, const Progress& progress) {
-  const Subject subject = make_subject(model);
+                    ThreadPool& pool, const Progress& progress, const Resources& resources) {
+  const Subject subject = make_subject(model, resources);
   std::optional<Subject> other;
   if (reference != nullptr) {
-    other = make_subject(*reference);
+    other = make_subject(*reference, {.device = resources.device});
   } else if (subject.taps.class_scores.empty()) {
     fail(
         "there is nothing to measure: no output of the model is a row of class scores. Give a "
@@ -28,7 +28,7 @@ Evaluation evaluate(const Graph& model, const Graph* reference, const data::Samp
          samples.description().why_unlabelled);
   }
   return Comparison(other ? &*other : nullptr, samples, Labels::Score)
-      .measure(subject, {pool, progress}, "evaluating");
+      .measure(subject, {pool, progress, resources.device}, "evaluating");
 }
 
 }  // namespace octavo::quantizer

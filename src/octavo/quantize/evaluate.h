@@ -9,6 +9,7 @@
 #include "octavo/ir/graph.h"
 #include "octavo/progress.h"
 #include "octavo/quantize/report.h"
+#include "octavo/resources.h"
 
 namespace octavo::quantizer {
 
@@ -18,8 +19,8 @@ namespace octavo::quantizer {
 /// Both graphs are simplified, and the samples fit `model`. The reference's inputs and outputs are
 /// matched by name, or else by position. Throws InputError if they do not match, if a label is not
 /// one of the model's classes, or if there is nothing to measure: no reference, and no labels or no
-/// class scores.
+/// class scores. Both run on the device of `resources`, and only `model` in its precision.
 Evaluation evaluate(const Graph& model, const Graph* reference, const data::Samples& samples,
-                    ThreadPool& pool, const Progress& progress = {});
+                    ThreadPool& pool, const Progress& progress = {}, const Resources& resources = {});
 
 }  // namespace octavo::quantizer

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "octavo/quantize/scan.h"
@@ -15,6 +16,13 @@ namespace octavo::quantizer {
 class Histogram {
  public:
   static constexpr int kBins = 8192;
+  /// Small enough for any activation, and large enough that bins per unit fit a float.
+  static constexpr int kLeastExponent = -100;
+
+  Histogram() = default;
+  /// From values that were counted elsewhere, in bins that end at 2 to the power of `exponent`.
+  Histogram(Range range, uint64_t count, int exponent, std::vector<uint64_t> bins)
+      : range_(range), count_(count), exponent_(exponent), bins_(std::move(bins)) {}
 
   /// Counts the values, unless one is NaN or infinite: then it gives false.
   [[nodiscard]] bool add(std::span<const float> values, cpu::Isa isa = cpu::default_isa());
@@ -31,9 +39,6 @@ class Histogram {
   bool operator==(const Histogram&) const = default;
 
  private:
-  /// Small enough for any activation, and large enough that bins per unit fit a float.
-  static constexpr int kLeastExponent = -100;
-
   void extend(Range range);
   void add_bins(std::span<const uint64_t> bins, int exponent);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "octavo/backends/cpu/compile.h"
+#include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
 #include "octavo/ir/verify.h"
 #include "octavo/quantize/comparison.h"
@@ -62,7 +62,7 @@ class Quantizer {
       Result result{build(placement_)};
       result.report = {tuning_.method, statistics_.items, in_float_.integer_layers(),
                        in_float_.layers(),
-                       comparison.measure(make_subject(result.graph), job_, "checking")};
+                       comparison.measure(make_subject(result.graph, {.device = job_.device}), job_, "checking")};
       return result;
     };
     Result result = build_and_check();
@@ -79,7 +79,7 @@ class Quantizer {
     probes_ = add_probes(instrumented, placement_);
     Taps taps = add_taps(instrumented);
     if (options_.effort == Effort::Full) add_mean_probes(instrumented, placement_, probes_);
-    return {std::move(taps), cpu::compile(instrumented)};
+    return {std::move(taps), compile_for(instrumented, {.device = job_.device})};
   }
 
   /// A streaming model's state, say, fed as zeros. Any range for it would be a guess.
@@ -107,9 +107,9 @@ class Quantizer {
   }
 
   /// Measures a candidate, without reporting progress.
-  Evaluation trial(const Placement& placement, Comparison& comparison) const {
+  Evaluation trial(const Placement& placement, Comparison& comparison, Device device) const {
     const Progress silent;
-    return comparison.measure(make_subject(build(placement)), {job_.pool, silent}, "");
+    return comparison.measure(make_subject(build(placement), {.device = device}), {job_.pool, silent, device}, "");
   }
 
   bool passes(const Evaluation& check) const {
@@ -131,7 +131,7 @@ class Quantizer {
     const auto consider = [&](const Tuning& tuning) {
       job_.report("tuning", done++, std::ssize(methods) + 1);
       tuning_ = tuning;
-      const double noise = total_noise(trial(placement_, comparison));
+      const double noise = total_noise(trial(placement_, comparison, job_.device));
       if (noise >= least) return;
       least = noise;
       best = tuning;
@@ -151,7 +151,8 @@ class Quantizer {
     int64_t done = 0;
     std::vector<NodeId> ranked = rank_by_harm(placement_.weighted, [&](const NodeSet& layers) {
       job_.report("ranking layers", done++, trials);
-      return total_noise(trial(isolate(graph_, placement_, layers), comparison));
+      // Each candidate sees a few samples, and the GPU would first check its plan on the CPU.
+      return total_noise(trial(isolate(graph_, placement_, layers), comparison, Device::Cpu));
     });
     job_.report("ranking layers", trials, trials);
     return ranked;
@@ -172,7 +173,7 @@ class Quantizer {
       FloatNodes more = in_float_;
       more.add(layers, "on trial");
       return more.integer_layers() > 0 &&
-             passes(trial(place(graph_, target_, more.nodes()), comparison));
+             passes(trial(place(graph_, target_, more.nodes()), comparison, job_.device));
     });
     if (!kept) fail("{}, and stays below it while any layer is INT8. {}", shortfall, kAdvice);
     keep_in_float(*kept, fmt::format("it is among the layers that took an output below {} dB",
@@ -205,14 +206,14 @@ void require_quantizable(const Graph& graph, const Options& options) {
 }
 
 Result quantize(const Graph& graph, const data::Samples& samples, const data::Samples* eval_samples,
-                const Options& options, ThreadPool& pool, const Progress& progress) {
+                const Options& options, ThreadPool& pool, const Progress& progress, Device device) {
   require_quantizable(graph, options);
   const Split split =
       eval_samples == nullptr
           ? split_samples(samples.size(), options.samples)
           : Split{data::spread(samples.size(), options.samples.value_or(kDefaultSamples))};
   const auto calibration = data::subset(samples, split.calibration);
-  Quantizer quantizer(graph, options, *calibration, {pool, progress});
+  Quantizer quantizer(graph, options, *calibration, {pool, progress, device});
   if (eval_samples != nullptr) return quantizer.check(*eval_samples, Labels::Score);
   const auto held_out =
       data::subset(samples, split.held_out.empty() ? split.calibration : split.held_out);

@@ -11,6 +11,7 @@ namespace {
 
 /// What the samples in flight may take together. One sample may take more.
 constexpr size_t kMemoryBudget = size_t{256} << 20;
+constexpr size_t kGpuMemoryBudget = size_t{1} << 30;
 /// Enough that threads seldom wait for each other, and few enough that progress shows.
 constexpr int kSamplesPerThread = 8;
 
@@ -43,33 +44,41 @@ class Lane {
 
 void run_samples(std::span<const Plan* const> plans, const data::Samples& samples, const Job& job,
                  std::string_view stage, const std::function<Commit(const Visit&)>& visit) {
-  const auto run = [&](int64_t index, const Lane& lane) {
-    const data::Sample sample = samples.at(index);
-    return with_context(sample.name, [&] { return visit({index, sample, lane.contexts()}); });
-  };
   const int64_t total = samples.size();
   const int threads = job.pool.threads();
+  std::vector<size_t> held_bytes(threads);
+  const auto run = [&](int64_t index, const Lane& lane, int number) {
+    const data::Sample sample = samples.at(index);
+    return with_context(sample.name, [&] {
+      return visit({index, sample, lane.contexts(), number, held_bytes[number]});
+    });
+  };
   job.report(stage, 0, total);
 
   // Whole samples in parallel scale best, but each needs its own memory. The first sample, with the
   // threads inside its kernels, shows how much; if that is too much, the rest run as it did.
+  // Threads are of no use to the GPU's kernels, so there any two lanes are better than one.
+  const bool on_gpu = job.device == Device::Cuda;
+  const size_t budget = on_gpu ? kGpuMemoryBudget : kMemoryBudget;
+  const int too_few = on_gpu ? std::min(threads / 2, 1) : threads / 2;
   int64_t done = 0;
   int64_t affordable = 0;
-  for (const Lane shared(plans, &job.pool); done < total && affordable <= threads / 2;) {
-    run(done++, shared)();
+  for (const Lane shared(plans, &job.pool); done < total && affordable <= too_few;) {
+    run(done++, shared, 0)();
     job.report(stage, done, total);
-    affordable = static_cast<int64_t>(kMemoryBudget / shared.bytes());
+    affordable = static_cast<int64_t>(budget / (shared.bytes() + held_bytes[0]));
   }
 
   const bool limited = affordable < threads;
   std::vector<std::unique_ptr<Lane>> lanes(threads);
   while (done < total) {
-    std::vector<Commit> commits(
-        std::min(total - done, limited ? affordable : int64_t{threads} * kSamplesPerThread));
+    const auto holdable = static_cast<int64_t>(kMemoryBudget / (std::ranges::max(held_bytes) + 1));
+    const int64_t round = std::clamp<int64_t>(holdable, threads, int64_t{threads} * kSamplesPerThread);
+    std::vector<Commit> commits(std::min(total - done, limited ? affordable : round));
     job.pool.parallel_for(std::ssize(commits), [&](int64_t i, int worker) {
       const int number = limited ? static_cast<int>(i) : worker;
       if (!lanes[number]) lanes[number] = std::make_unique<Lane>(plans, nullptr);
-      commits[i] = run(done + i, *lanes[number]);
+      commits[i] = run(done + i, *lanes[number], number);
     });
     for (const Commit& commit : commits) commit();
     done += std::ssize(commits);

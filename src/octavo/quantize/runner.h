@@ -15,6 +15,7 @@ namespace octavo::quantizer {
 struct Job {
   ThreadPool& pool;
   const Progress& progress;
+  Device device = Device::Cpu;
 
   void report(std::string_view stage, int64_t done, int64_t total) const {
     if (progress) progress(stage, done, total);
@@ -25,6 +26,10 @@ struct Visit {
   int64_t index;
   const data::Sample& sample;
   std::span<Context* const> contexts;  ///< One for each plan.
+  /// Below the number of threads. Visits that run at once differ in it.
+  int lane;
+  /// To be set if the Commit holds much, so that fewer wait at a time.
+  size_t& held_bytes;
 };
 
 /// Adds one sample's results to the totals.
@@ -32,6 +37,8 @@ using Commit = std::function<void()>;
 
 /// Calls `visit` for every sample, on any thread. The Commits that it gives are called on the
 /// calling thread and in the samples' order, so float totals do not depend on the thread count.
+///
+/// On the GPU each thread has a stream of its own, so some decode while the others' work runs.
 void run_samples(std::span<const Plan* const> plans, const data::Samples& samples, const Job& job,
                  std::string_view stage, const std::function<Commit(const Visit&)>& visit);
 

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "octavo/base/error.h"
+#include "octavo/quantize/gpu_histograms.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::quantizer {
@@ -88,6 +89,53 @@ class SharedHistogram {
   Histogram total_;
 };
 
+[[noreturn]] void fail_not_finite(const Probes::Tensor& tensor) {
+  fail(
+      "tensor '{}' holds NaN or infinity in the float model, so it has no range. Check the "
+      "sample and its preprocessing, or keep the layers that read the tensor in float",
+      tensor.name);
+}
+
+/// Runs a plan, and counts what its probes read on the device where they read it.
+class ProbeCounter {
+ public:
+  ProbeCounter(const Probes& probes, int lanes)
+      : probes_(probes), on_cpu_(probes.tensors.size()), on_gpu_(lanes) {}
+
+  std::vector<Tensor> run(const Visit& visit) {
+    std::optional<GpuHistograms>& on_gpu = on_gpu_[visit.lane];
+    RunOptions options;
+    options.observer = [&](int slot, std::span<const float> values) {
+      if (!on_cpu_[slot].add(values, isa_)) fail_not_finite(probes_.tensors[slot]);
+    };
+    options.gpu_observer = [&](int slot, std::span<const float> values, cuda::Stream& stream) {
+      if (!on_gpu) on_gpu.emplace(probes_.tensors.size());
+      on_gpu->add(slot, values, stream);
+    };
+    std::vector<Tensor> outputs = visit.contexts[0]->run(visit.sample.inputs, options);
+    if (const std::optional<int> slot = on_gpu ? on_gpu->spoiled() : std::nullopt) {
+      // The lane's next sample, which may be an earlier one, must not be blamed too.
+      on_gpu.reset();
+      fail_not_finite(probes_.tensors[*slot]);
+    }
+    return outputs;
+  }
+
+  Histogram take(size_t slot) {
+    Histogram total = on_cpu_[slot].take();
+    for (const std::optional<GpuHistograms>& lane : on_gpu_) {
+      if (lane) total.merge(lane->read(slot));
+    }
+    return total;
+  }
+
+ private:
+  const Probes& probes_;
+  const cpu::Isa isa_ = cpu::default_isa();
+  std::vector<SharedHistogram> on_cpu_;
+  std::vector<std::optional<GpuHistograms>> on_gpu_;
+};
+
 }  // namespace
 
 const Histogram& Statistics::histogram_of(const Graph& graph, ValueId value) const {
@@ -128,20 +176,12 @@ void add_mean_probes(Graph& graph, const Placement& placement, Probes& probes) {
 Statistics collect(const Plan& plan, const Probes& probes, const data::Samples& samples,
                    const Job& job) {
   Statistics statistics;
-  std::vector<SharedHistogram> histograms(probes.tensors.size());
+  ProbeCounter counter(probes, job.pool.threads());
   std::vector<Constancy> inputs(plan.inputs().size());
   std::map<NodeId, VectorMean> means;
 
-  RunOptions options;
-  options.observer = [&, isa = cpu::default_isa()](int slot, std::span<const float> values) {
-    if (histograms[slot].add(values, isa)) return;
-    fail(
-        "tensor '{}' holds NaN or infinity in the float model, so it has no range. Check the "
-        "sample and its preprocessing, or keep the layers that read the tensor in float",
-        probes.tensors[slot].name);
-  };
   run_samples(std::array{&plan}, samples, job, "calibrating", [&](const Visit& visit) -> Commit {
-    const std::vector<Tensor> outputs = visit.contexts[0]->run(visit.sample.inputs, options);
+    const std::vector<Tensor> outputs = counter.run(visit);
     std::map<NodeId, Tensor> sample_means;
     for (const auto& [layer, output] : probes.mean_outputs) sample_means[layer] = outputs[output];
     const std::vector<Constancy> seen(visit.sample.inputs.begin(), visit.sample.inputs.end());
@@ -153,8 +193,8 @@ Statistics collect(const Plan& plan, const Probes& probes, const data::Samples& 
   });
   require_variety(plan, inputs, samples);
 
-  for (size_t slot = 0; slot < histograms.size(); ++slot) {
-    statistics.histograms[probes.tensors[slot].value] = histograms[slot].take();
+  for (size_t slot = 0; slot < probes.tensors.size(); ++slot) {
+    statistics.histograms[probes.tensors[slot].value] = counter.take(slot);
   }
   for (const auto& [layer, mean] : means) statistics.input_means[layer] = mean.mean();
   return statistics;
