@@ -2,6 +2,8 @@
 
 Runs clang-tidy on the files, skipping each translation unit that has passed before with the same
 text, headers, flags, configuration and clang-tidy. Run it in the root of the checkout.
+
+CUDA's source files are checked as the emulator compiles them, which is as C++.
 """
 
 import functools
@@ -20,6 +22,8 @@ ROOT = Path.cwd()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "octavo" / "tidy"
 JOBS = len(os.sched_getaffinity(0))
 TIDY = "clang-tidy-19"
+# What is here may be built only where NVIDIA's compiler and headers are installed.
+OPTIONAL = ROOT / "src" / "octavo" / "kernels" / "cuda"
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,16 @@ class Unit:
     source: Path
     command: str
     reads: frozenset[Path]
+
+
+def copy_database(build: Path, folder: Path) -> None:
+    """Writes the build's compile commands there: one for each file, and none of nvcc's."""
+    entries = {
+        entry["file"]: entry
+        for entry in json.loads((build / "compile_commands.json").read_text())
+        if " -x cu " not in entry["command"]
+    }
+    (folder / "compile_commands.json").write_text(json.dumps(list(entries.values())))
 
 
 def read_units(build: Path, sources: set[Path] | None) -> list[Unit]:
@@ -60,13 +74,14 @@ def read_units(build: Path, sources: set[Path] | None) -> list[Unit]:
 
 def select_units(build: Path, files: list[Path]) -> list[Unit]:
     """A unit for each source file, and for each header that none of those includes."""
-    sources = {file for file in files if file.suffix == ".cc"}
+    sources = {file for file in files if file.suffix in (".cc", ".cu")}
     headers = sorted(set(files) - sources)
     units = read_units(build, None if headers else sources)
     chosen = [unit for unit in units if unit.source in sources]
-    unbuilt = sorted(sources - {unit.source for unit in chosen})
-    if unbuilt:
-        sys.exit(f"{unbuilt[0]} is not in {build}/compile_commands.json; run CMake there again")
+    for source in sorted(sources - {unit.source for unit in chosen}):
+        if not source.is_relative_to(OPTIONAL):
+            sys.exit(f"{source} is not in the build's compile_commands.json; run CMake again")
+        print(f"not checked, as this machine's build has no C++ compilation of it: {source}")
     for header in headers:
         if any(header in unit.reads for unit in chosen):
             continue
@@ -117,10 +132,12 @@ def check(build: Path, unit: Unit) -> bool:
 def main() -> int:
     build, *files = map(resolve, sys.argv[1:])
     CACHE.mkdir(parents=True, exist_ok=True)
-    units = select_units(build, files)
-    stale = [unit for unit in units if not stamp(unit).exists()]
-    with ThreadPoolExecutor(JOBS) as pool:
-        failures = list(pool.map(functools.partial(check, build), stale)).count(False)
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(JOBS) as pool:
+        database = Path(name)
+        copy_database(build, database)
+        units = select_units(database, files)
+        stale = [unit for unit in units if not stamp(unit).exists()]
+        failures = list(pool.map(functools.partial(check, database), stale)).count(False)
     print(f"{len(stale)} checked, {len(units) - len(stale)} unchanged, {failures} with findings")
     return 1 if failures else 0
 
