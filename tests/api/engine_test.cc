@@ -1,26 +1,11 @@
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <functional>
 #include <thread>
 
 #include "api/models.h"
 #include "octavo/reference/reference.h"
+#include "support/fork.h"
 
 namespace octavo::testing {
 namespace {
-
-/// Whether `check` holds in a forked child. One that hangs is ended by its alarm.
-bool holds_in_child(const std::function<bool()>& check) {
-  const pid_t child = ::fork();
-  if (child == 0) {
-    ::alarm(60);
-    ::_exit(check() ? 0 : 1);
-  }
-  int status = -1;
-  ::waitpid(child, &status, 0);
-  return status == 0;
-}
 
 TEST(Engine, TakesInputsByPositionOrByName) {
   const Engine engine(subtraction());
@@ -96,7 +81,19 @@ TEST(Engine, WorksInTheChildOfAFork) {
   }
 }
 
-TEST(Device, OnlyTheCpuIsAccepted) {
+// This program is built not to find the modules.
+TEST(Engine, NamesTheMissingModuleAtOnce) {
+  EXPECT_THAT([] { Engine(subtraction(), {.device = Device::Cuda}); },
+              throws_with<UnsupportedError>("liboctavo_cuda.so", "nvcc", "use the CPU"));
+}
+
+TEST(Engine, OnTheCpuTakesAnyTensorsWithoutOpeningTheGpu) {
+  const std::vector<AnyTensor> inputs(2, Tensor::vector<float>({1}));
+  const std::vector<AnyTensor> outputs = Engine(subtraction()).run(inputs, {.after = 0});
+  EXPECT_EQ(std::get<Tensor>(outputs.at(0)), Tensor::vector<float>({0}));
+}
+
+TEST(Device, IsParsedByName) {
   EXPECT_EQ(parse_device("cpu"), Device::Cpu);
   EXPECT_EQ(parse_device("cuda"), Device::Cuda);
   EXPECT_THAT([] { parse_device("abacus"); }, throws_with("'abacus'", "'cpu'"));

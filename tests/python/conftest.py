@@ -3,7 +3,19 @@ import pytest
 
 pytest.register_assert_rewrite("helpers", "pipelines")
 
-from helpers import normal, save_classifier  # noqa: E402
+from devices import why_no_cuda  # noqa: E402
+from helpers import node, normal, save_classifier, save_model, value  # noqa: E402
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a GPU, or the emulator in LD_LIBRARY_PATH")
+
+
+@pytest.fixture(autouse=True)
+def skip_without_cuda(request, tmp_path_factory):
+    marked = request.node.get_closest_marker("cuda")
+    if marked and (reason := why_no_cuda(tmp_path_factory.getbasetemp())):
+        pytest.skip(reason)
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +30,16 @@ def classifier_samples(tmp_path_factory):
     path = tmp_path_factory.mktemp("samples") / "samples.npy"
     np.save(path, normal(48, 3, 16, 16, seed=10))
     return path
+
+
+@pytest.fixture(scope="session")
+def with_cpu_op(tmp_path_factory):
+    """The path of a model of 'x' [4,6] whose layer 'middle' has no form on the GPU."""
+    nodes = [
+        node("Tanh", "x", "before"),
+        node("ScatterElements", "before places before", "middle", axis=1, reduction="mul"),
+        node("Exp", "middle", "y"),
+    ]
+    places = {"places": np.arange(24).reshape(4, 6) % 5}
+    path = tmp_path_factory.mktemp("with_cpu_op") / "model.onnx"
+    return save_model(path, nodes, [value("x", [4, 6])], [value("y", [4, 6])], places)

@@ -142,7 +142,7 @@ def test_an_engine_says_what_is_wrong_with_an_input(classifier, inputs, parts):
 @pytest.mark.parametrize(
     ("options", "error", "part"),
     [
-        ({"device": "cuda"}, octavo.UnsupportedError, "cuda"),
+        ({"device": "cuda:1"}, octavo.InputError, "CUDA_VISIBLE_DEVICES"),
         ({"target": "tflite"}, octavo.UnsupportedError, "tflite"),
         ({"method": "best"}, octavo.InputError, "minmax"),
         ({"threads": -1}, octavo.InputError, "threads"),
@@ -171,7 +171,10 @@ def test_an_option_is_never_ignored(classifier, classifier_samples, options, err
         ("inspect MODEL --shape image=1 --shape image=2", ["twice"]),
         ("inspect MODEL --outputs logit", ["'logit'", "logits"]),
         ("bench MODEL --fast", ["'--fast'", "octavo bench --help"]),
-        ("bench MODEL --device cuda", ["cuda", "not supported"]),
+        ("bench MODEL --device gpu", ["'gpu'", "'cuda'"]),
+        ("bench MODEL --precision int8", ["--precision", "'fp16'", "quantized"]),
+        ("bench MODEL --precision fp16", ["'fp16'", "'cuda'"]),
+        ("inspect MODEL --precision fp16", ["'fp16'", "'cuda'"]),
         ("bench MODEL --threads 1.5", ["--threads", "'1.5'"]),
         ("bench MODEL --threads 1 --threads 2", ["--threads"]),
         ("bench MODEL --seconds nan", ["--seconds", "'nan'"]),

@@ -3,4 +3,10 @@ octavo_module(api USES onnx quantize PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS OCTAVO_VERSION="${PROJECT_VERSION}")
 target_compile_features(octavo_api PUBLIC cxx_std_20)
-add_library(octavo::octavo ALIAS octavo_api)
+
+# For other projects, whose programs must also find the modules.
+add_library(octavo_library INTERFACE)
+target_link_libraries(octavo_library INTERFACE octavo_api)
+target_link_options(octavo_library INTERFACE LINKER:-rpath,${OCTAVO_MODULE_FOLDER})
+add_dependencies(octavo_library octavo_modules)
+add_library(octavo::octavo ALIAS octavo_library)

@@ -138,8 +138,9 @@ Model quantize(const Model& model, const Data& data, const QuantizeOptions& opti
     check_samples = open(*options.eval_data, inputs, check, options.progress);
   }
 
-  quantizer::Result result = quantizer::quantize(model.graph(), *samples, check_samples.get(),
-                                                 options.recipe, pool, options.progress, options.resources.device);
+  quantizer::Result result =
+      quantizer::quantize(model.graph(), *samples, check_samples.get(), options.recipe, pool,
+                          options.progress, options.resources.device);
   if (!preprocessing.empty()) result.graph.metadata[kPreprocessingKey] = preprocessing;
   return Model(std::move(result.graph), std::move(result.report));
 }
@@ -157,7 +158,8 @@ quantizer::Evaluation evaluate(const Model& model, const Data& data,
   }
   ThreadPool pool(options.resources.threads);
   const auto samples = open(data.source, model.inputs(), data_options, options.progress);
-  return quantizer::evaluate(model.graph(), reference, *samples, pool, options.progress, options.resources);
+  return quantizer::evaluate(model.graph(), reference, *samples, pool, options.progress,
+                             options.resources);
 }
 
 RunResult run_to_file(const Engine& engine, const Data& data, const std::filesystem::path& path,

@@ -21,6 +21,7 @@ namespace octavo::quantizer {
 /// one of the model's classes, or if there is nothing to measure: no reference, and no labels or no
 /// class scores. Both run on the device of `resources`, and only `model` in its precision.
 Evaluation evaluate(const Graph& model, const Graph* reference, const data::Samples& samples,
-                    ThreadPool& pool, const Progress& progress = {}, const Resources& resources = {});
+                    ThreadPool& pool, const Progress& progress = {},
+                    const Resources& resources = {});
 
 }  // namespace octavo::quantizer

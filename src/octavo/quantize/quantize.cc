@@ -62,7 +62,8 @@ class Quantizer {
       Result result{build(placement_)};
       result.report = {tuning_.method, statistics_.items, in_float_.integer_layers(),
                        in_float_.layers(),
-                       comparison.measure(make_subject(result.graph, {.device = job_.device}), job_, "checking")};
+                       comparison.measure(make_subject(result.graph, {.device = job_.device}), job_,
+                                          "checking")};
       return result;
     };
     Result result = build_and_check();
@@ -109,7 +110,8 @@ class Quantizer {
   /// Measures a candidate, without reporting progress.
   Evaluation trial(const Placement& placement, Comparison& comparison, Device device) const {
     const Progress silent;
-    return comparison.measure(make_subject(build(placement), {.device = device}), {job_.pool, silent, device}, "");
+    return comparison.measure(make_subject(build(placement), {.device = device}),
+                              {job_.pool, silent, device}, "");
   }
 
   bool passes(const Evaluation& check) const {

@@ -20,6 +20,7 @@ void require_quantizable(const Graph& graph, const Options& options);
 /// samples that it holds out from calibration. Inputs, outputs and metadata stay as they are. The
 /// result does not depend on the number of threads.
 Result quantize(const Graph& graph, const data::Samples& samples, const data::Samples* eval_samples,
-                const Options& options, ThreadPool& pool, const Progress& progress = {}, Device device = Device::Cpu);
+                const Options& options, ThreadPool& pool, const Progress& progress = {},
+                Device device = Device::Cpu);
 
 }  // namespace octavo::quantizer

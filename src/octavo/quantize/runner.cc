@@ -73,7 +73,8 @@ void run_samples(std::span<const Plan* const> plans, const data::Samples& sample
   std::vector<std::unique_ptr<Lane>> lanes(threads);
   while (done < total) {
     const auto holdable = static_cast<int64_t>(kMemoryBudget / (std::ranges::max(held_bytes) + 1));
-    const int64_t round = std::clamp<int64_t>(holdable, threads, int64_t{threads} * kSamplesPerThread);
+    const int64_t round =
+        std::clamp<int64_t>(holdable, threads, int64_t{threads} * kSamplesPerThread);
     std::vector<Commit> commits(std::min(total - done, limited ? affordable : round));
     job.pool.parallel_for(std::ssize(commits), [&](int64_t i, int worker) {
       const int number = limited ? static_cast<int>(i) : worker;
