@@ -80,19 +80,52 @@ def test_a_rounded_size_keeps_the_scale_unless_told_not_to():
         assert mean_error(actual, image.resize((37, 32), Image.Resampling.BILINEAR, box)) < 0.1
 
 
-@pytest.mark.parametrize("orientation", range(1, 9))
+JPEG_FORMS = [
+    {},
+    {"subsampling": 0, "quality": 100},
+    {"subsampling": 1, "optimize": True},
+    {"progressive": True},
+    {"restart_marker_blocks": 3},
+    {"restart_marker_rows": 1, "mode": "L", "quality": 98},
+    {"mode": "CMYK"},
+]
+
+
 @pytest.mark.parametrize(
-    "options", [{"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {}]
+    ("orientation", "form"), [*((1, form) for form in JPEG_FORMS), *((o, {}) for o in range(2, 9))]
 )
-def test_decoding_a_crop_gives_that_part_of_the_whole(tmp_path, orientation, options):
-    path = save_turned(photo(101, 75), tmp_path / "a.jpg", orientation, **options)
+def test_decoding_a_crop_gives_that_part_of_the_whole(tmp_path, orientation, form):
+    image = photo(203, 155).convert(form.get("mode", "RGB"))
+    path = save_turned(image, tmp_path / "a.jpg", orientation, **form)
     whole = result_of(decoded(path))
-    assert mean_error(whole, upright(path)) < 0.1
+    np.testing.assert_allclose(whole, upright(path), atol=1)
     y, x = fn.random.uniform(range=(0, 1)), fn.random.uniform(range=(0, 1))
-    crops = fn.crop(decoded(*[path] * 24), crop=(17, 18), crop_pos_y=y, crop_pos_x=x)
-    for crop, *place in zip(*pipeline_of(crops, y, x, batch_size=24).run(), strict=True):
+    crops = fn.crop(decoded(*[path] * 48), crop=(17, 18), crop_pos_y=y, crop_pos_x=x)
+    for crop, *place in zip(*pipeline_of(crops, y, x, batch_size=48).run(), strict=True):
         top, left = np.round(np.array(place) * (np.array(whole.shape[:2]) - (17, 18))).astype(int)
         np.testing.assert_array_equal(crop, whole[top : top + 17, left : left + 18])
+
+
+@pytest.mark.parametrize("form", JPEG_FORMS[:3] + JPEG_FORMS[4:6])
+def test_a_jpeg_with_changed_codes_is_refused_or_read_as_in_pillow(tmp_path, form):
+    path = tmp_path / "a.jpg"
+    photo(203, 155).convert(form.get("mode", "RGB")).save(path, **form)
+    good = np.fromfile(path, np.uint8)
+    random = np.random.default_rng(0)
+    outcomes = set()
+    for _ in range(60):
+        changed = good.copy()
+        at = random.integers(700, len(good) - 8)
+        changed[at : at + 4] = random.integers(0, 256, 4)
+        changed.tofile(path)
+        try:
+            actual = result_of(decoded(path))
+        except octavo.InputError:
+            outcomes.add("refused")
+        else:
+            outcomes.add("read")
+            np.testing.assert_allclose(actual, upright(path), atol=1)
+    assert "read" in outcomes
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6, 8])

@@ -6,15 +6,24 @@
 #include <jpeglib.h>
 
 #include <jerror.h>
+// Where libjpeg's modules meet, so that one can be replaced. Not every system installs it.
+#if __has_include(<jpegint.h>)
+#include <jpegint.h>
+constexpr bool kHasJpegModules = true;
+#else
+constexpr bool kHasJpegModules = false;
+#endif
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "octavo/base/error.h"
 #include "octavo/base/integer.h"
 #include "octavo/data/decoders/codecs.h"
+#include "octavo/data/decoders/huffman.h"
 
 namespace octavo::data {
 namespace {
@@ -23,6 +32,8 @@ constexpr std::string_view kEndMarker = "\xff\xd9";
 constexpr int kExifMarker = JPEG_APP0 + 1;
 // Encoders write about ten. Each one costs a pass over the image, and takes only a few bytes.
 constexpr int kMaxScans = 500;
+// A smaller scan does not repay the tables of our entropy decoder.
+constexpr size_t kLeastScanBytes = 4096;
 
 [[noreturn]] void throw_error(j_common_ptr decoder) {
   std::array<char, JMSG_LENGTH_MAX> text{};
@@ -69,6 +80,66 @@ void inks_to_rgb(const std::vector<uint8_t>& inks, uint8_t* rgb) {
   }
 }
 
+/// The bytes that have not been read yet.
+std::string_view rest_of(const jpeg_decompress_struct& state) {
+  return {reinterpret_cast<const char*>(state.src->next_input_byte), state.src->bytes_in_buffer};
+}
+
+/// Stands in for libjpeg's entropy decoder, and decodes only the units that libjpeg goes on to use.
+/// libjpeg does all else, so the pixels are the same.
+class Entropy {
+ public:
+  static bool suits(jpeg_decompress_struct& state) {
+    return kHasJpegModules && jpeg_has_multiple_scans(&state) == FALSE &&
+           state.arith_code == FALSE && state.progressive_mode == FALSE &&
+           state.Se == DCTSIZE2 - 1 && state.src->bytes_in_buffer >= kLeastScanBytes;
+  }
+
+  /// For a decoder that has been started, and cropped to the columns of `region`.
+  Entropy(jpeg_decompress_struct& state, int reduction, Region region)
+      : scan_(rest_of(state), blocks_of(state), state.restart_interval) {
+    const int64_t width =
+        (state.num_components == 1 ? 1 : state.max_h_samp_factor) * DCTSIZE / reduction;
+    first_column_ = region.left / width;
+    end_column_ = ceil_div(region.left + region.size.width, width);
+    state.client_data = this;
+#if __has_include(<jpegint.h>)
+    state.entropy->decode_mcu = decode_unit;
+#endif
+  }
+
+ private:
+  static std::vector<ScanBlock> blocks_of(const jpeg_decompress_struct& state) {
+    const auto table = [](const JHUFF_TBL* stored) {
+      return HuffmanTable{std::span(stored->bits).subspan(1), stored->huffval};
+    };
+    std::vector<ScanBlock> blocks;
+    for (const int index : std::span(state.MCU_membership).first(state.blocks_in_MCU)) {
+      const jpeg_component_info& component = *state.cur_comp_info[index];
+      blocks.push_back({index, table(state.dc_huff_tbl_ptrs[component.dc_tbl_no]),
+                        table(state.ac_huff_tbl_ptrs[component.ac_tbl_no])});
+    }
+    return blocks;
+  }
+
+  /// Called for every unit in turn, without `blocks` in the rows that are skipped.
+  static boolean decode_unit(j_decompress_ptr state, JBLOCKROW* blocks) {
+    Entropy& self = *static_cast<Entropy*>(state->client_data);
+    if (blocks && self.column_ >= self.first_column_ && self.column_ < self.end_column_) {
+      self.scan_.decode(self.unit_, blocks);
+    }
+    ++self.unit_;
+    if (++self.column_ == state->MCUs_per_row) self.column_ = 0;
+    return TRUE;
+  }
+
+  HuffmanScan scan_;
+  int64_t first_column_ = 0;
+  int64_t end_column_ = 0;
+  int64_t column_ = 0;
+  int64_t unit_ = 0;
+};
+
 /// A file whose header has been read.
 class Decoder {
  public:
@@ -83,13 +154,21 @@ class Decoder {
 
   const jpeg_decompress_struct& state() const { return state_; }
 
+  /// Cameras put more after it, such as a video, so it need not be last.
+  bool has_end_marker() const {
+    const std::string_view rest = rest_of(state_);
+    return rest.ends_with(kEndMarker) || rest.find(kEndMarker) != std::string_view::npos;
+  }
+
   /// Decodes the rows of `region` of the stored image, and widens it to the columns that it got.
-  Image read(int reduction, Region& region) {
+  /// With `quickly`, it may throw IrregularScan.
+  Image read(int reduction, Region& region, bool quickly) {
     const bool has_inks = state_.num_components == 4;
     state_.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
     state_.scale_denom = reduction;
     jpeg_start_decompress(&state_);
     crop_columns(region);
+    if (quickly && Entropy::suits(state_)) entropy_.emplace(state_, reduction, region);
     if (region.top > 0) jpeg_skip_scanlines(&state_, region.top);
 
     Image image(region.size, 3);
@@ -134,10 +213,26 @@ class Decoder {
     region.size.width = width;
   }
 
+  std::optional<Entropy> entropy_;
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{.progress_monitor = limit_scans};
   jpeg_decompress_struct state_{.err = jpeg_std_error(&errors_)};
 };
+
+/// As `Decoder::read`. A file that is cut off is an error even if the region lies before the cut.
+Image decode_stored(std::string_view bytes, int reduction, Region& region) {
+  const Region asked = region;
+  try {
+    Decoder decoder(bytes, false);
+    if (decoder.has_end_marker()) return decoder.read(reduction, region, true);
+  } catch (const IrregularScan&) {
+    region = asked;
+  }
+  Decoder decoder(bytes, false);
+  Image image = decoder.read(reduction, region, false);
+  decoder.read_rest();
+  return image;
+}
 
 Size turned(Size size, Walk walk) { return walk.transposed ? Size{size.width, size.height} : size; }
 
@@ -162,11 +257,8 @@ ImagePart decode_jpeg_part(std::string_view bytes, const JpegHeader& header, int
   if (walk.from_bottom) region.top = stored.height - region.top - region.size.height;
   if (walk.from_right) region.left = stored.width - region.left - region.size.width;
 
-  Decoder decoder(bytes, false);
   Region decoded = region;
-  const Image image = decoder.read(reduction, decoded);
-  // A file that is cut off is an error even if the region lies before the cut.
-  if (!bytes.ends_with(kEndMarker)) decoder.read_rest();
+  const Image image = decode_stored(bytes, reduction, decoded);
 
   const int64_t before = region.left - decoded.left;
   const int64_t margin = walk.from_right ? decoded.size.width - region.size.width - before : before;

@@ -1,6 +1,7 @@
 #include "octavo/data/pipeline/collector.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <mutex>
 #include <utility>
@@ -16,28 +17,37 @@ namespace {
 // that guess is not worth the memory.
 constexpr size_t kMaxGuessedBytes = size_t{2} << 30;
 
-/// Keeps the memory of the batch that the user dropped last, which spares the kernel clearing as
+/// Keeps the memory of the batches that the user dropped last, which spares the kernel clearing as
 /// many fresh pages. It takes no lock, since a batch may be dropped in the child of a fork.
 class Recycler : public std::enable_shared_from_this<Recycler> {
  public:
   Recycler() = default;
   Recycler(const Recycler&) = delete;
   Recycler& operator=(const Recycler&) = delete;
-  ~Recycler() { delete spare_.load(); }
+  ~Recycler() {
+    for (const auto& spare : spares_) delete spare.load();
+  }
 
   std::shared_ptr<Tensor> take(size_t bytes) {
-    std::unique_ptr<Tensor> memory(spare_.exchange(nullptr));
+    std::unique_ptr<Tensor> memory;
+    for (auto& spare : spares_) {
+      if (!memory) memory.reset(spare.exchange(nullptr));
+    }
     if (!memory || memory->byte_size() < bytes || memory->byte_size() / 2 > bytes) {
       memory = std::make_unique<Tensor>(DType::UInt8, Shape{static_cast<int64_t>(bytes)});
     }
     return {memory.release(), [owner = weak_from_this()](Tensor* dropped) {
-              const std::shared_ptr<Recycler> recycler = owner.lock();
-              delete (recycler ? recycler->spare_.exchange(dropped) : dropped);
+              if (const std::shared_ptr<Recycler> recycler = owner.lock()) {
+                for (auto& spare : recycler->spares_) {
+                  if (dropped) dropped = spare.exchange(dropped);
+                }
+              }
+              delete dropped;
             }};
   }
 
  private:
-  std::atomic<Tensor*> spare_ = nullptr;
+  std::array<std::atomic<Tensor*>, 3> spares_{};
 };
 
 class HostCollector final : public Collector {
