@@ -4,9 +4,13 @@
 #include <utility>
 
 #include "octavo/base/error.h"
+#include "octavo/base/file.h"
+#include "octavo/data/pipeline/stored.h"
+#include "octavo/data/readers/archive.h"
 #include "octavo/data/readers/files.h"
 #include "octavo/data/readers/text.h"
 #include "octavo/data/sources/files.h"
+#include "octavo/data/sources/pipeline.h"
 #include "octavo/data/sources/table.h"
 
 namespace octavo::data {
@@ -17,13 +21,18 @@ Source folder_source(const std::filesystem::path& folder, const Binding& binding
   Listing all = list_folder(folder);
   Listing images{.folders = all.folders};
   Listing arrays{.folders = all.folders};
+  Listing records;
   for (ListedFile& file : all.files) {
     const FileKind kind = kind_of(file.path);
     if (kind == FileKind::Other) continue;
-    (kind == FileKind::Image ? images : arrays).files.push_back(std::move(file));
+    (kind == FileKind::Image     ? images
+     : kind == FileKind::Records ? records
+                                 : arrays)
+        .files.push_back(std::move(file));
   }
   if (images.files.empty() && arrays.files.empty()) {
-    fail("the folder '{}' has no samples: expected images, .npy files or .npz files, found {}",
+    if (!records.files.empty()) return record_files(records, binding, options);
+    fail("the folder '{}' has no samples: expected images, .npy, .npz or TFRecord files, found {}",
          folder.string(), all.files.empty() ? "no files" : "only other files");
   }
   if (images.files.empty()) return array_files(std::move(arrays), binding, options);
@@ -38,18 +47,29 @@ Source folder_source(const std::filesystem::path& folder, const Binding& binding
 
 Source list_source(const std::filesystem::path& list, const Binding& binding,
                    const Options& options) {
-  if (!is_text(list)) {
-    fail(
-        "cannot read '{}' as data: expected an image, a .npy, a .npz, a folder of those, or a list "
-        "of them in UTF-8 text (not UTF-16)",
-        list.string());
-  }
   Listing listing = read_list(list);
   if (listing.files.empty()) fail("the list '{}' has no samples: it is empty", list.string());
   const FileKind kind = kind_of(listing.files.front().path);
+  if (kind == FileKind::Records) return record_files(listing, binding, options);
   return kind == FileKind::Npy || kind == FileKind::Npz
              ? array_files(std::move(listing), binding, options)
              : image_files(std::move(listing), binding, options);
+}
+
+Source other_source(const std::filesystem::path& path, const Binding& binding,
+                    const Options& options) {
+  if (!is_text(path)) {
+    if (is_compressed(head_of(path))) return record_files({{{path.string()}}}, binding, options);
+    fail(
+        "cannot read '{}' as data: expected an image, a .npy, a .npz, a TFRecord, a folder of "
+        "those, or a list of them or a saved pipeline in UTF-8 text (not UTF-16)",
+        path.string());
+  }
+  const MappedFile file(path);
+  if (!is_definition(file.bytes())) return list_source(path, binding, options);
+  return with_context(fmt::format("'{}'", path.string()), [&] {
+    return pipeline_samples(parse_definition(file.bytes()), binding, options);
+  });
 }
 
 Source source_at(const std::filesystem::path& path, const Binding& binding,
@@ -60,7 +80,8 @@ Source source_at(const std::filesystem::path& path, const Binding& binding,
   if (std::filesystem::is_directory(status)) return folder_source(path, binding, options);
   switch (kind_of(path)) {
     case FileKind::Image: return image_files({.files = {{path.string()}}}, binding, options);
-    case FileKind::Other: return list_source(path, binding, options);
+    case FileKind::Records: return record_files({{{path.string()}}}, binding, options);
+    case FileKind::Other: return other_source(path, binding, options);
     default:
       return table_rows(open_table(path), fmt::format("'{}'", path.string()), binding, options);
   }

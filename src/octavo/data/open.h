@@ -16,7 +16,8 @@
 
 namespace octavo::data {
 
-/// `path` is an image, a folder of them, a list of them, a .npy, a .npz, or a folder of those.
+/// `path` is an image, a .npy, a .npz or a TFRecord; a folder or a list of those; or a saved
+/// pipeline.
 std::unique_ptr<Samples> open_samples(const std::filesystem::path& path,
                                       std::span<const TensorInfo> inputs, const Options& options);
 

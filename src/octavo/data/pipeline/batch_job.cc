@@ -94,7 +94,9 @@ void BatchJob::finish() {
 bool BatchJob::end_round() noexcept {
   try {
     if (++round_ < program_.rounds.size()) {
-      survey(*program_.rounds[round_].front().op.surveyed);
+      for (const Program::Step& step : program_.rounds[round_]) {
+        if (step.op.surveyed) survey(*step.op.surveyed);
+      }
       return true;
     }
     finish();

@@ -136,7 +136,8 @@ class Compiler {
     }
     Operator op = maker->second(arguments);
     if (op.surveyed) program_.rounds.emplace_back();
-    program_.rounds.back().push_back({node.op, std::move(op), program_.slots++});
+    program_.rounds.back().push_back(
+        {node.op, std::move(op), program_.slots++, static_cast<int>(first_slots_.size()) - 1});
   }
 
   const Definition& definition_;

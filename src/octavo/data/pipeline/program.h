@@ -27,6 +27,7 @@ struct Program {
     std::string name;
     Operator op;
     Slot output = 0;
+    int node = 0;  ///< Its place in the definition.
   };
   struct Output {
     Slot slot = 0;
@@ -37,7 +38,7 @@ struct Program {
   std::vector<Reading> readers;
   std::optional<Order> order;  ///< Which all the readers share.
   std::vector<Feeding> feeds;
-  /// Each round but the first starts with a step that surveys the batch.
+  /// A step that surveys the batch starts a round.
   std::vector<std::vector<Step>> rounds = {{}};
   std::vector<Output> outputs;
 };

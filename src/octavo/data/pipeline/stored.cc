@@ -176,7 +176,13 @@ Definition parse_definition(std::string_view text) {
 }
 
 bool is_definition(std::string_view text) {
-  return text.find(fmt::format("\"{}\"", key_of("pipeline"))) != std::string_view::npos;
+  // An object's start, which no list of files has. Editors may put a byte order mark before it.
+  for (const char mark : {'{', '"'}) {
+    text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n\xef\xbb\xbf"), text.size()));
+    if (!text.starts_with(mark)) return false;
+    text.remove_prefix(1);
+  }
+  return true;
 }
 
 uint32_t fingerprint(const Definition& definition, const Program& program) {

@@ -1,7 +1,6 @@
 #include "octavo/data/pipeline/value.h"
 
 #include <cstring>
-#include <memory>
 #include <utility>
 
 #include "octavo/base/error.h"
@@ -69,15 +68,6 @@ ImagePlan settled(ImagePlan plan) {
   ImagePlan fresh(render(plan));
   fresh.layout = layout;
   return fresh;
-}
-
-std::string_view bytes_of(const Tensor& tensor) {
-  return {reinterpret_cast<const char*>(tensor.data()), tensor.byte_size()};
-}
-
-Tensor part_of(const Tensor& owner, std::string_view bytes) {
-  return Tensor::borrow(DType::UInt8, {std::ssize(bytes)}, bytes.data(),
-                        std::make_shared<const Tensor>(owner));
 }
 
 }  // namespace octavo::data

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <variant>
 
 #include "octavo/data/pipeline/image_plan.h"
+#include "octavo/data/readers/bytes.h"
 #include "octavo/tensor.h"
 
 namespace octavo::data {
@@ -29,9 +29,5 @@ ImagePlan image_of(const Value& value);
 
 /// The same picture as a plan that has no steps yet but its layout, so that any op folds into it.
 ImagePlan settled(ImagePlan plan);
-
-std::string_view bytes_of(const Tensor& tensor);
-/// A uint8 vector that shares `bytes`, which lie in `owner`.
-Tensor part_of(const Tensor& owner, std::string_view bytes);
 
 }  // namespace octavo::data

@@ -11,6 +11,7 @@
 #include "octavo/data/decoders/decode.h"
 #include "octavo/data/readers/archive.h"
 #include "octavo/data/readers/text.h"
+#include "octavo/data/readers/tfrecord.h"
 #include "octavo/formats/numpy/header.h"
 
 namespace octavo::data {
@@ -75,6 +76,9 @@ FileKind kind_of(const fs::path& path) {
   const std::string head = head_of(path);
   if (is_image(head)) return FileKind::Image;
   if (head.starts_with(numpy::kMagic)) return FileKind::Npy;
+  const bool named_records =
+      (is_compressed(head) ? path.filename().string() : suffix).find(".tfrec") != std::string::npos;
+  if (is_tfrecord(head) || named_records) return FileKind::Records;
   // Other zip files, such as documents, start as a .npz does.
   if (suffix == ".npz" || (suffix == ".npy" && head.starts_with("PK"))) return FileKind::Npz;
   return suffix == ".npy" ? FileKind::Npy : FileKind::Other;

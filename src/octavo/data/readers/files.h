@@ -10,9 +10,9 @@
 
 namespace octavo::data {
 
-enum class FileKind : uint8_t { Image, Npy, Npz, Other };
+enum class FileKind : uint8_t { Image, Npy, Npz, Records, Other };
 
-/// Judges by the first bytes. A file that is only named like an image or an array counts as one, so
+/// Judges by the first bytes. A file that is only named like one of these kinds counts as one, so
 /// that a failed download is reported when it is read, and is not left out in silence.
 FileKind kind_of(const std::filesystem::path& path);
 

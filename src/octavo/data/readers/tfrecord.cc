@@ -95,6 +95,7 @@ Records::Records(const std::vector<std::string>& paths, const std::vector<std::s
     files_.emplace_back(paths[i], is_tfrecord, scratch, progress);
     index_paths.empty() ? walk(progress) : read_index(index_paths[i]);
   }
+  if (records_.empty()) fail("there are no records in {}", list_of(paths));
 }
 
 void Records::walk(const Progress& progress) {
@@ -140,13 +141,12 @@ std::string Records::name(int64_t index) const {
 
 Tensor Records::read(int64_t index) const {
   const auto& [file, extent] = records_[index];
-  const auto framed = std::make_shared<const Tensor>(files_[file].read(extent));
-  const std::string_view bytes(reinterpret_cast<const char*>(framed->data()), extent.size);
+  const Tensor framed = files_[file].read(extent);
+  const std::string_view bytes = bytes_of(framed);
   if (!is_tfrecord(bytes) || !is_intact(bytes.substr(kHeaderBytes))) {
     refuse(files_[file], extent.offset, "the record fails its checksum");
   }
-  return Tensor::borrow(DType::UInt8, {static_cast<int64_t>(extent.size - kFramingBytes)},
-                        framed->data() + kHeaderBytes, framed);
+  return part_of(framed, bytes.substr(kHeaderBytes, extent.size - kFramingBytes));
 }
 
 std::vector<Feature> parse_example(std::string_view record, std::string_view wanted) {

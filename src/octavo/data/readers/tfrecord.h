@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "octavo/data/readers/archive.h"
+#include "octavo/data/readers/bytes.h"
 
 namespace octavo::data {
 

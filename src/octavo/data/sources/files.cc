@@ -1,5 +1,6 @@
 #include "octavo/data/sources/files.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -7,6 +8,8 @@
 #include "octavo/base/file.h"
 #include "octavo/data/decoders/decode.h"
 #include "octavo/data/preprocess/preprocessor.h"
+#include "octavo/data/readers/text.h"
+#include "octavo/data/readers/tfrecord.h"
 #include "octavo/data/sources/labels.h"
 #include "octavo/data/sources/table.h"
 
@@ -36,19 +39,84 @@ const TensorInfo& image_input(const Binding& binding) {
   return inputs.front();
 }
 
+/// Completes a source with the preprocessing of what `decode(index)` gives.
+template <class Decode>
+Source with_images(Source source, const Binding& binding, const Options& options, Decode decode) {
+  check_options(options, true);
+  const Preprocessor preprocessor(image_input(binding), options);
+  source.entry = preprocessor.has_batch_axis() ? Entry::Item : Entry::Unbatched;
+  source.preprocessing = to_json(preprocessor.recipe());
+  source.read = [decode, preprocessor](int64_t index) {
+    return std::vector{preprocessor(decode(index))};
+  };
+  return source;
+}
+
+/// The only feature that `suits`, or else the first of those that has a customary name.
+template <class Suits>
+const Feature& find_feature(const std::vector<Feature>& features, std::string_view what,
+                            std::initializer_list<std::string_view> customary, bool needs_name,
+                            const Suits& suits) {
+  std::vector<const Feature*> suitable;
+  std::vector<std::string> names;
+  for (const Feature& feature : features) {
+    if (suits(feature)) suitable.push_back(&feature);
+    names.emplace_back(feature.name);
+  }
+  for (const std::string_view name : customary) {
+    const auto found = std::ranges::find(suitable, name, &Feature::name);
+    if (found != suitable.end()) return **found;
+  }
+  if (suitable.size() == 1 && !needs_name) return *suitable.front();
+  std::ranges::sort(names);
+  fail(
+      "cannot tell which of the record's features ({}) is {}; name it '{}', or give a saved "
+      "pipeline that reads it",
+      list_of(names), what, *customary.begin());
+}
+
+Image image_in(const Tensor& record) {
+  const auto suits = [](const Feature& feature) {
+    return feature.strings.size() == 1 && is_image(feature.strings.front());
+  };
+  return decode_image(find_feature(parse_example(bytes_of(record)), "an image file",
+                                   {"image", "image/encoded"}, false, suits)
+                          .strings.front());
+}
+
+Tensor label_in(const Tensor& record) {
+  const auto suits = [](const Feature& feature) { return feature.integers.size() == 1; };
+  return Tensor::vector(find_feature(parse_example(bytes_of(record)), "the label",
+                                     {"label", "labels", "image/class/label"}, true, suits)
+                            .integers);
+}
+
 }  // namespace
 
 Source image_files(Listing listing, const Binding& binding, const Options& options) {
-  check_options(options, true);
-  const Preprocessor preprocessor(image_input(binding), options);
   auto [source, files] = source_of(std::move(listing), options);
-  source.entry = preprocessor.has_batch_axis() ? Entry::Item : Entry::Unbatched;
-  source.preprocessing = to_json(preprocessor.recipe());
-  source.read = [files = files, preprocessor](int64_t index) {
-    const Image image = decode_image(read_file((*files)[index].path));
-    return std::vector{preprocessor(image)};
+  return with_images(std::move(source), binding, options, [files = files](int64_t index) {
+    return decode_image(read_file((*files)[index].path));
+  });
+}
+
+Source record_files(const Listing& listing, const Binding& binding, const Options& options) {
+  std::vector<std::string> paths;
+  paths.reserve(listing.files.size());
+  for (const ListedFile& file : listing.files) paths.push_back(file.path);
+  const auto records =
+      std::make_shared<const Records>(paths, std::vector<std::string>(), Progress());
+  Source source{.size = records->size(),
+                .name = [records](int64_t index) { return records->name(index); },
+                .errors_name_entry = true,
+                .labels_need_reading = true};
+  const auto take = [records](int64_t index, const auto& from) {
+    const Tensor record = records->read(index);
+    return with_context(records->name(index), [&] { return from(record); });
   };
-  return std::move(source);
+  source.labels = [=](int64_t index) { return labels_of(take(index, label_in), options); };
+  return with_images(std::move(source), binding, options,
+                     [take](int64_t index) { return take(index, image_in); });
 }
 
 Source array_files(Listing listing, const Binding& binding, const Options& options) {

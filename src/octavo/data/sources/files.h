@@ -1,4 +1,4 @@
-// Sources with one entry for each file.
+// Sources of the files in a listing.
 #pragma once
 
 #include "octavo/data/options.h"
@@ -8,6 +8,9 @@
 namespace octavo::data {
 
 Source image_files(Listing listing, const Binding& binding, const Options& options);
+
+/// The image and the label in each record of some TFRecords, found by content and by name.
+Source record_files(const Listing& listing, const Binding& binding, const Options& options);
 
 /// Each .npy or .npz is one whole call.
 Source array_files(Listing listing, const Binding& binding, const Options& options);

@@ -9,6 +9,9 @@
 namespace octavo::data {
 namespace {
 
+// Enough to meet each of a thousand classes, and so to notice labels that are shifted by one.
+constexpr int64_t kLabelsReadAhead = 4096;
+
 /// `items` along the first axis, with the last repeated until there are `batch`.
 Tensor stack(const std::vector<Tensor>& items, int64_t batch) {
   if (batch == 1) return items.front();
@@ -30,6 +33,7 @@ class SourceSamples final : public Samples {
         entry_inputs_(binding_.fed()),
         chosen_(spread(source_.size, options.samples.value_or(source_.size))),
         label_offset_(options.label_offset),
+        class_count_(options.class_count),
         description_{.preprocessing = source_.preprocessing} {
     if (source_.entry == Entry::Item) {
       for (TensorInfo& input : entry_inputs_) {
@@ -37,7 +41,8 @@ class SourceSamples final : public Samples {
       }
     }
     try {
-      check_labels(options.class_count);
+      const int64_t count = source_.labels_need_reading ? kLabelsReadAhead : source_.size;
+      for (const int64_t entry : spread(source_.size, count)) checked_labels(entry);
       description_.labelled = true;
       description_.why_unlabelled.clear();
     } catch (const Error& error) {
@@ -57,9 +62,7 @@ class SourceSamples final : public Samples {
     for (int64_t i = first; i < first + count; ++i) {
       read_into(chosen_[i], columns);
       if (!description_.labelled) continue;
-      for (const int64_t label : source_.labels(chosen_[i])) {
-        sample.labels.push_back(label + label_offset_);
-      }
+      for (const int64_t label : checked_labels(chosen_[i])) sample.labels.push_back(label);
     }
     if (count > 1) sample.name = fmt::format("the batch that starts with {}", sample.name);
 
@@ -76,25 +79,27 @@ class SourceSamples final : public Samples {
   }
 
  private:
-  void check_labels(int64_t class_count) const {
-    for (int64_t index = 0; index < source_.size; ++index) {
-      for (const int64_t label : source_.labels(index)) {
-        int64_t shifted = 0;
-        const bool overflows = __builtin_add_overflow(label, label_offset_, &shifted);
-        if (overflows || shifted < 0 || (class_count > 0 && shifted >= class_count)) {
-          fail(
-              "{} has the label {}, and the model's classes are 0 {}; if the labels are shifted, "
-              "correct them with --label-offset",
-              source_.name(index), shifted,
-              class_count > 0 ? fmt::format("to {}", class_count - 1) : "and up");
-        }
+  std::vector<int64_t> checked_labels(int64_t entry) const {
+    std::vector<int64_t> labels = source_.labels(entry);
+    for (int64_t& label : labels) {
+      const bool overflows = __builtin_add_overflow(label, label_offset_, &label);
+      if (overflows || label < 0 || (class_count_ > 0 && label >= class_count_)) {
+        fail(
+            "{} has the label {}, and the model's classes are 0 {}; if the labels are shifted, "
+            "correct them with --label-offset",
+            source_.name(entry), label,
+            class_count_ > 0 ? fmt::format("to {}", class_count_ - 1) : "and up");
       }
     }
+    return labels;
   }
 
   void read_into(int64_t entry, std::vector<std::vector<Tensor>>& columns) const {
-    with_context(source_.name(entry), [&] {
-      const std::vector<Tensor> tensors = check_call(entry_inputs_, source_.read(entry));
+    const std::string name = source_.name(entry);
+    const auto read = [&] { return source_.read(entry); };
+    std::vector<Tensor> tensors = source_.errors_name_entry ? read() : with_context(name, read);
+    with_context(name, [&] {
+      tensors = check_call(entry_inputs_, std::move(tensors));
       for (size_t i = 0; i < tensors.size(); ++i) {
         if (!columns[i].empty() && columns[i].front().shape() != tensors[i].shape()) {
           fail("its shape is {}, and others in its batch are {}; fix the size with --shape",
@@ -119,6 +124,7 @@ class SourceSamples final : public Samples {
   std::vector<int64_t> chosen_;
   int64_t batch_ = 1;  // Entries in a call.
   int64_t label_offset_;
+  int64_t class_count_;
   Description description_;
 };
 

@@ -28,9 +28,12 @@ struct Source {
   std::function<std::string(int64_t index)> name;
   /// One tensor for each fed input, not yet checked.
   std::function<std::vector<Tensor>(int64_t index)> read;
+  bool errors_name_entry = false;  ///< Whether those of `read` already do.
   /// One class for each item of an entry, before the offset. Throws InputError, with the reason, if
   /// there are none that can be trusted.
   std::function<std::vector<int64_t>(int64_t index)> labels;
+  /// If so, only some labels are checked ahead, and the others when their entries are read.
+  bool labels_need_reading = false;
   std::string preprocessing;
 };
 

@@ -116,7 +116,6 @@ Reader tfrecord_reader(Arguments& arguments) {
   arguments.require("path");
   const auto records = std::make_shared<const Records>(
       arguments.words("path"), arguments.words("index_path"), arguments.scope().progress);
-  if (records->size() == 0) fail("there are no records in {}", list_of(arguments.words("path")));
   return {
       .size = records->size(),
       .name = [records](int64_t entry) { return records->name(entry); },
