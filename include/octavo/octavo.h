@@ -15,6 +15,7 @@
 #include "octavo/error.h"      // IWYU pragma: export
 #include "octavo/jobs.h"       // IWYU pragma: export
 #include "octavo/model.h"      // IWYU pragma: export
+#include "octavo/nms.h"        // IWYU pragma: export
 #include "octavo/tensor.h"     // IWYU pragma: export
 
 namespace octavo {

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "convert.h"
 #include "cuda_array.h"
+#include "nms.h"
 #include "octavo/api/json.h"
 #include "pipeline.h"
 
@@ -207,5 +208,6 @@ NB_MODULE(_core, module) {
   python::bind_model(module);
   python::bind_engine(module);
   python::bind_jobs(module);
+  python::bind_nms(module);
   python::bind_pipeline(module);
 }

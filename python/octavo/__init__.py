@@ -11,6 +11,7 @@ from octavo._engine import Engine
 from octavo._errors import Error, InputError, UnsupportedError
 from octavo._jobs import evaluate, quantize
 from octavo._model import Layer, Model, TensorInfo, UnsupportedNode, load
+from octavo._nms import nms
 
 __all__ = [
     "CudaArray",
@@ -25,5 +26,6 @@ __all__ = [
     "__version__",
     "evaluate",
     "load",
+    "nms",
     "quantize",
 ]

@@ -77,6 +77,12 @@ def quantize(
     resources: Resources,
     progress: Callable[[str, int, int], object] | None,
 ) -> Model: ...
+def nms(
+    arrays: tuple[object, object],
+    max_output: int | None,
+    iou_threshold: float,
+    score_threshold: float | None,
+) -> NDArray[Any] | CudaArray: ...
 def evaluate_json(
     model: Model,
     source: object,
