@@ -1,17 +1,10 @@
 #include "octavo/backends/cpu/copies.h"
 
-#include "octavo/ir/broadcast.h"
 #include "octavo/kernels/cpu/strided_copy.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::cpu {
 namespace {
-
-/// Where the elements of a box lie in a tensor.
-struct View {
-  Shape strides;
-  int64_t offset = 0;
-};
 
 /// Copies into a step's output, made in order.
 class CopyList {
@@ -56,34 +49,6 @@ class CopyList {
   std::vector<Copy> copies_;
 };
 
-/// Fills the output, taken as having the shape `box`, from the first input.
-Launch launch_view(Isa isa, const Operands& operands, const Shape& box, const View& from) {
-  return CopyList(isa, operands).add(box, 0, from, {strides_of(box)}).launch();
-}
-
-/// Transposes the first input, taken as having `shape`.
-Launch launch_permuted(Isa isa, const Operands& operands, const Shape& shape,
-                       const std::vector<int>& permutation) {
-  const Shape strides = strides_of(shape);
-  Shape box;
-  View from;
-  for (const int axis : permutation) {
-    box.push_back(shape[axis]);
-    from.strides.push_back(strides[axis]);
-  }
-  return launch_view(isa, operands, box, from);
-}
-
-void narrow(Shape& box, View& view, int axis, const op::SliceRange& range) {
-  box[axis] = range.count;
-  view.offset += range.start * view.strides[axis];
-  view.strides[axis] *= range.step;
-}
-
-std::vector<int64_t> sizes_in(const Fact& operand) {
-  return to_vector<int64_t>(operand.constant.value());
-}
-
 }  // namespace
 
 op::SliceRange even_run(const std::vector<int64_t>& sources, int64_t begin, int64_t end) {
@@ -96,8 +61,8 @@ op::SliceRange even_run(const std::vector<int64_t>& sources, int64_t begin, int6
   return run;
 }
 
-Launch launch(Isa isa, const op::Transpose& op, const Operands& operands) {
-  return launch_permuted(isa, operands, operands.inputs[0].shape(), op.permutation);
+Launch launch_window(Isa isa, const Window& window, const Operands& operands) {
+  return CopyList(isa, operands).add(window.box, 0, window.view, {strides_of(window.box)}).launch();
 }
 
 Launch launch(Isa isa, const op::Concat& op, const Operands& operands) {
@@ -109,26 +74,6 @@ Launch launch(Isa isa, const op::Concat& op, const Operands& operands) {
     to.offset += shape[op.axis] * to.strides[op.axis];
   }
   return copies.launch();
-}
-
-Launch launch(Isa isa, const op::Slice& op, const Operands& operands) {
-  Shape box = operands.inputs[0].shape();
-  View from = {strides_of(box)};
-  const std::vector<int64_t> starts = sizes_in(operands.inputs[1]);
-  const std::vector<int64_t> ends = sizes_in(operands.inputs[2]);
-  const std::vector<int64_t> steps = sizes_in(operands.inputs[3]);
-  for (size_t i = 0; i < op.axes.size(); ++i) {
-    const int axis = op.axes[i];
-    narrow(box, from, axis, op::resolve_slice(box[axis], starts[i], ends[i], steps[i]));
-  }
-  return launch_view(isa, operands, box, from);
-}
-
-Launch launch_range(Isa isa, int axis, const op::SliceRange& range, const Operands& operands) {
-  Shape box = operands.inputs[0].shape();
-  View from = {strides_of(box)};
-  narrow(box, from, axis, range);
-  return launch_view(isa, operands, box, from);
 }
 
 Launch launch(Isa isa, const op::Pad& op, const Operands& operands) {
@@ -173,42 +118,6 @@ Launch launch(Isa isa, const op::Pad& op, const Operands& operands) {
     box[axis] = output[axis];
   }
   return copies.launch();
-}
-
-Launch launch(Isa isa, const op::Expand& /*op*/, const Operands& operands) {
-  const Shape output = operands.outputs[0].shape();
-  return launch_view(isa, operands, output,
-                     {broadcast_strides(operands.inputs[0].shape(), output)});
-}
-
-Launch launch(Isa isa, const op::Tile& /*op*/, const Operands& operands) {
-  const Shape input = operands.inputs[0].shape();
-  const Shape strides = strides_of(input);
-  const std::vector<int64_t> repeats = sizes_in(operands.inputs[1]);
-  Shape box;
-  View from;
-  for (size_t axis = 0; axis < input.size(); ++axis) {
-    box.insert(box.end(), {repeats[axis], input[axis]});
-    from.strides.insert(from.strides.end(), {0, strides[axis]});
-  }
-  return launch_view(isa, operands, box, from);
-}
-
-Launch launch(Isa isa, const op::DepthToSpace& op, const Operands& operands) {
-  const Shape x = operands.inputs[0].shape();
-  const int64_t channels = operands.outputs[0].shape()[3];
-  if (op.channel_major) {
-    return launch_permuted(isa, operands, {x[0] * x[1], x[2], channels, op.block, op.block},
-                           {0, 3, 1, 4, 2});
-  }
-  return launch_permuted(isa, operands, {x[0] * x[1], x[2], op.block, op.block * channels},
-                         {0, 2, 1, 3});
-}
-
-Launch launch(Isa isa, const op::SpaceToDepth& op, const Operands& operands) {
-  const Shape y = operands.outputs[0].shape();
-  return launch_permuted(isa, operands, {y[0] * y[1], op.block, y[2], y[3] / op.block},
-                         {0, 2, 1, 3});
 }
 
 }  // namespace octavo::cpu

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "octavo/backends/cpu/copies.h"
+#include "octavo/backends/cpu/places.h"
 #include "octavo/backends/cpu/resampling.h"
 #include "octavo/kernels/cpu/operations.h"
 #include "octavo/tensor/elements.h"
@@ -10,115 +11,49 @@
 namespace octavo::cpu {
 namespace {
 
-/// Turns the indices in a step's second input into places in its first.
-///
-/// The indices are tuples, laid out in a grid. A tuple's place is the sum of its own position in
-/// the grid and of its entries, each times a stride.
-class Places {
- public:
-  struct Axis {
-    int64_t size;
-    int64_t stride;  ///< In bytes.
-  };
+size_t scratch_bytes(const Places& places) { return places.count() * sizeof(int64_t); }
 
-  Places(const Operands& operands, std::vector<Axis> grid, std::vector<Axis> tuple, int64_t unit)
-      : grid_(std::move(grid)),
-        tuple_(std::move(tuple)),
-        unit_(unit),
-        wide_(operands.inputs[1].dtype == DType::Int64) {
-    for (const Axis& axis : grid_) count_ *= axis.size;
-  }
-
-  int64_t count() const { return count_; }
-  /// The bytes at each place.
-  int64_t unit() const { return unit_; }
-  size_t scratch_bytes() const { return count_ * sizeof(int64_t); }
-
-  /// The offsets in bytes, in the call's scratch. Throws InputError for an index out of range.
-  const int64_t* resolve(const Call& call) const {
-    auto* offsets = reinterpret_cast<int64_t*>(call.scratch);
-    if (wide_) {
-      resolve(0, 0, call.input<int64_t>(1), offsets, 0);
-    } else {
-      resolve(0, 0, call.input<int32_t>(1), offsets, 0);
+/// Resolves the grid's axes from `depth` on, starting at tuple `next`, and gives the tuple after.
+template <class Index>
+int64_t resolve(const Places& places, size_t depth, int64_t base, const Index* indices,
+                int64_t* offsets, int64_t next) {
+  const auto [size, stride] = places.grid[depth];
+  for (int64_t i = 0; i < size; ++i, base += stride) {
+    if (depth + 1 < places.grid.size()) {
+      next = resolve(places, depth + 1, base, indices, offsets, next);
+      continue;
     }
-    return offsets;
-  }
-
- private:
-  /// Resolves the grid's axes from `depth` on, starting at tuple `next`, and gives the tuple after.
-  template <class Index>
-  int64_t resolve(size_t depth, int64_t base, const Index* indices, int64_t* offsets,
-                  int64_t next) const {
-    for (int64_t i = 0; i < grid_[depth].size; ++i, base += grid_[depth].stride) {
-      if (depth + 1 < grid_.size()) {
-        next = resolve(depth + 1, base, indices, offsets, next);
-        continue;
-      }
-      int64_t offset = base;
-      const Index* index = indices + (next * tuple_.size());
-      for (const Axis& axis : tuple_)
-        offset += op::resolve_index(*index++, axis.size) * axis.stride;
-      offsets[next++] = offset;
+    int64_t offset = base;
+    const Index* index = indices + (next * places.tuple.size());
+    for (const Places::Axis& axis : places.tuple) {
+      offset += op::resolve_index(*index++, axis.size) * axis.stride;
     }
-    return next;
+    offsets[next++] = offset;
   }
+  return next;
+}
 
-  std::vector<Axis> grid_;
-  std::vector<Axis> tuple_;
-  int64_t unit_;
-  bool wide_;
-  int64_t count_ = 1;
-};
-
-std::vector<Places::Axis> axes_of(const Fact& fact) {
-  const Shape shape = fact.shape();
-  const Shape strides = strides_of(shape);
-  std::vector<Places::Axis> axes;
-  axes.reserve(shape.size());
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    axes.push_back({shape[axis], strides[axis] * static_cast<int64_t>(size_of(fact.dtype))});
+/// The offsets in bytes, in the call's scratch. Throws InputError for an index out of range.
+const int64_t* resolve(const Places& places, const Call& call) {
+  auto* offsets = reinterpret_cast<int64_t*>(call.scratch);
+  if (places.wide) {
+    resolve(places, 0, 0, call.input<int64_t>(1), offsets, 0);
+  } else {
+    resolve(places, 0, 0, call.input<int32_t>(1), offsets, 0);
   }
-  return axes;
-}
-
-/// The bytes in what is left of a tensor once its axes before `axis` are chosen.
-int64_t slice_bytes(const Fact& fact, int64_t axis) {
-  const Shape shape = fact.shape();
-  return element_count(std::span(shape).subspan(axis)) * static_cast<int64_t>(size_of(fact.dtype));
-}
-
-Places element_places(int axis, const Operands& operands) {
-  const Fact& x = operands.inputs[0];
-  std::vector<Places::Axis> grid = axes_of(x);
-  const Places::Axis indexed = grid[axis];
-  const Shape shape = operands.inputs[1].shape();
-  for (size_t i = 0; i < grid.size(); ++i) grid[i].size = shape[i];
-  grid[axis].stride = 0;
-  return {operands, grid, {indexed}, slice_bytes(x, x.rank())};
-}
-
-Places tuple_places(int batch_axes, const Operands& operands) {
-  const Fact& x = operands.inputs[0];
-  const Shape indices = operands.inputs[1].shape();
-  const std::vector<Places::Axis> axes = axes_of(x);
-  const auto first = axes.begin() + batch_axes;
-  std::vector<Places::Axis> grid(axes.begin(), first);
-  grid.push_back({element_count(std::span(indices.begin() + batch_axes, indices.end() - 1)), 0});
-  return {
-      operands, grid, {first, first + indices.back()}, slice_bytes(x, batch_axes + indices.back())};
+  return offsets;
 }
 
 double gather_cost(int64_t unit) {
   return (kScalarCost / 2) + (kByteCost * static_cast<double>(unit));
 }
 
-/// Gathers the same places from each of `blocks` blocks of the input.
-Launch launch_gather(Isa isa, const Places& places, int64_t blocks = 1, int64_t block_bytes = 0) {
-  const auto run = [=, gather = gather_kernel(isa, places.unit())](const Call& call) {
-    const int64_t* offsets = places.resolve(call);
+Launch launch_gather(Isa isa, const Places& places) {
+  const auto run = [=, gather = gather_kernel(isa, places.unit)](const Call& call) {
+    const int64_t* offsets = resolve(places, call);
     const int64_t count = places.count();
-    const int64_t unit = places.unit();
+    const int64_t unit = places.unit;
+    const int64_t block_bytes = places.blocks.stride;
     const auto copy = [&](int64_t begin, int64_t end, int /*worker*/) {
       const std::byte* block = call.inputs[0] + (begin / count * block_bytes);
       for (int64_t first = begin % count; begin < end; first = 0, block += block_bytes) {
@@ -127,9 +62,9 @@ Launch launch_gather(Isa isa, const Places& places, int64_t blocks = 1, int64_t 
         begin += taken;
       }
     };
-    for_each_range(call.pool, blocks * count, gather_cost(unit), copy);
+    for_each_range(call.pool, places.blocks.size * count, gather_cost(unit), copy);
   };
-  return {run, places.scratch_bytes()};
+  return {run, scratch_bytes(places)};
 }
 
 std::optional<Operation> combination(Isa isa, op::Combine combine, DType dtype) {
@@ -152,15 +87,15 @@ Launch launch_scatter(Isa isa, op::Combine combine, const Places& places,
   const Fact& x = operands.inputs[0];
   const auto run = [places, update = combination(isa, combine, x.dtype).value(),
                     bytes = slice_bytes(x, 0),
-                    elements = places.unit() / slice_bytes(x, x.rank())](const Call& call) {
-    const int64_t* offsets = places.resolve(call);
+                    elements = places.unit / slice_bytes(x, x.rank())](const Call& call) {
+    const int64_t* offsets = resolve(places, call);
     if (call.outputs[0] != call.inputs[0]) std::memcpy(call.outputs[0], call.inputs[0], bytes);
-    for (int64_t i = 0; i < places.count(); ++i) {
+    for (int64_t i = 0, count = places.count(); i < count; ++i) {
       std::byte* place = call.outputs[0] + offsets[i];
-      update.compute({{place, call.inputs[2] + (i * places.unit())}, place, elements});
+      update.compute({{place, call.inputs[2] + (i * places.unit)}, place, elements});
     }
   };
-  return {run, places.scratch_bytes(), 0};
+  return {run, scratch_bytes(places), 0};
 }
 
 /// Constant indices that are evenly spaced, such as a single one, as a range.
@@ -179,32 +114,29 @@ bool can_combine(Isa isa, op::Combine combine, DType dtype) {
 }
 
 Launch launch(Isa isa, const op::Gather& op, const Operands& operands) {
-  const Fact& x = operands.inputs[0];
-  const Shape shape = x.shape();
+  const Shape shape = operands.inputs[0].shape();
   if (const std::optional<op::SliceRange> range = as_range(operands.inputs[1], shape[op.axis])) {
-    return launch_range(isa, op.axis, *range, operands);
+    Window window = whole(shape);
+    narrow(window.box, window.view, op.axis, *range);
+    return launch_window(isa, window, operands);
   }
-  const int64_t unit = slice_bytes(x, op.axis + 1);
-  const Places places(operands, {{element_count(operands.inputs[1].shape()), 0}},
-                      {{shape[op.axis], unit}}, unit);
-  return launch_gather(isa, places, element_count(std::span(shape).first(op.axis)),
-                       slice_bytes(x, op.axis));
+  return launch_gather(isa, places_of(op, operands));
 }
 
 Launch launch(Isa isa, const op::GatherElements& op, const Operands& operands) {
-  return launch_gather(isa, element_places(op.axis, operands));
+  return launch_gather(isa, places_of(op, operands));
 }
 
 Launch launch(Isa isa, const op::GatherNd& op, const Operands& operands) {
-  return launch_gather(isa, tuple_places(op.batch_axes, operands));
+  return launch_gather(isa, places_of(op, operands));
 }
 
 Launch launch(Isa isa, const op::ScatterElements& op, const Operands& operands) {
-  return launch_scatter(isa, op.combine, element_places(op.axis, operands), operands);
+  return launch_scatter(isa, op.combine, places_of(op, operands), operands);
 }
 
 Launch launch(Isa isa, const op::ScatterNd& op, const Operands& operands) {
-  return launch_scatter(isa, op.combine, tuple_places(0, operands), operands);
+  return launch_scatter(isa, op.combine, places_of(op, operands), operands);
 }
 
 Launch launch_nearest(Isa isa, const op::Resize& op, const Operands& operands) {

@@ -223,17 +223,14 @@ Operation table_operation(Isa isa, const ByteTable& table) {
   return {compute, DType::UInt8, isa == Isa::Avx512Vnni ? kByteCost : kExpCost};
 }
 
-std::optional<Operation> byte_pair_operation(Isa isa, BinaryKind kind, BytePair pair) {
-  using enum BinaryKind;
-  if (kind != Add && kind != Sub && kind != Mul) return std::nullopt;
-  if (kind == Sub) pair.b.scale = -pair.b.scale;
+Operation byte_pair_operation(Isa isa, bool multiply, const BytePair& pair) {
   const QuantizedKernels kernels = quantized_kernels(isa);
-  const auto compute = [pair, kernel = kind == Mul ? kernels.multiply
-                                                   : kernels.add](const Arrays& arrays) {
+  const auto compute = [pair,
+                        kernel = multiply ? kernels.multiply : kernels.add](const Arrays& arrays) {
     kernel(pair, arrays.input<uint8_t>(0), arrays.input<uint8_t>(1), arrays.result<uint8_t>(),
            arrays.count);
   };
-  return Operation{compute, DType::UInt8};
+  return {compute, DType::UInt8};
 }
 
 }  // namespace octavo::cpu

@@ -21,7 +21,7 @@ std::optional<Operation> cast_operation(Isa isa, DType from, DType to);
 Operation quantize_operation(Isa isa, Affine affine);
 Operation dequantize_operation(Isa isa, Affine affine);
 Operation table_operation(Isa isa, const ByteTable& table);
-/// For Add, Sub and Mul.
-std::optional<Operation> byte_pair_operation(Isa isa, BinaryKind kind, BytePair pair);
+/// The product, or else the sum.
+Operation byte_pair_operation(Isa isa, bool multiply, const BytePair& pair);
 
 }  // namespace octavo::cpu

@@ -1,7 +1,5 @@
 #include "octavo/kernels/cpu/quantized.h"
 
-#include <algorithm>
-
 #include "octavo/kernels/cpu/dispatch.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "octavo/kernels/cpu/quantized.cc"
@@ -76,11 +74,10 @@ template <bool kMultiply>
 void combine_bytes(const BytePair& shared, const uint8_t* a, const uint8_t* b, uint8_t* to,
                    int64_t count) {
   const BytePair pair = shared;
-  const auto zero = static_cast<float>(pair.result.zero_point);
-  const F32 low = splat(std::clamp(pair.low / pair.result.scale, -zero, 255 - zero));
-  const F32 high = splat(std::clamp(pair.high / pair.result.scale, -zero, 255 - zero));
-  const F32 a_factor = splat(pair.a.scale / pair.result.scale * (kMultiply ? pair.b.scale : 1));
-  const F32 b_factor = splat(pair.b.scale / pair.result.scale);
+  const F32 low = splat(pair.steps_to(pair.low));
+  const F32 high = splat(pair.steps_to(pair.high));
+  const F32 a_factor = splat(pair.a_factor(kMultiply));
+  const F32 b_factor = splat(pair.b_factor());
   const auto result_byte = [&]<int kByte>(U8 a_bytes, U8 b_bytes) OCTAVO_VECTOR_LAMBDA {
     const F32 x = centred_byte<kByte>(a_bytes, pair.a.zero_point);
     const F32 y = centred_byte<kByte>(b_bytes, pair.b.zero_point);

@@ -1,6 +1,7 @@
 // Elementwise loops that read or write uint8. The result may overwrite an operand of its type.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <limits>
@@ -19,6 +20,15 @@ struct BytePair {
   Affine result;
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
+
+  /// A bound, in steps of the result from its zero point.
+  float steps_to(float bound) const {
+    const auto zero = static_cast<float>(result.zero_point);
+    return std::clamp(bound / result.scale, -zero, 255 - zero);
+  }
+  /// What takes a's steps, or their product with b's, to the result's.
+  float a_factor(bool multiply) const { return a.scale / result.scale * (multiply ? b.scale : 1); }
+  float b_factor() const { return b.scale / result.scale; }
 };
 
 struct QuantizedKernels {
