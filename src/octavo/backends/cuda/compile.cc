@@ -18,9 +18,9 @@ const std::vector<Matcher> kMatchers = {
     //
     lower_aggregate,
     //
-    // lower_movement,
+    lower_movement,
     //
-    // lower_elementwise,
+    lower_elementwise,
     //
     lower_nms,
 };
