@@ -46,3 +46,13 @@ set_target_properties(octavo_cuda PROPERTIES CUDA_ARCHITECTURES OFF
 # As on the CPU, a multiplication and an addition are fused only where the code says so.
 target_compile_options(octavo_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:${architectures}
   -std=c++20 --expt-relaxed-constexpr --fmad=false $<$<BOOL:${OCTAVO_WERROR}>:--Werror=all-warnings>>)
+
+  --expt-relaxed-constexpr --fmad=false $<$<BOOL:${OCTAVO_WERROR}>:--Werror=all-warnings>>)
+
+find_path(OCTAVO_CUDNN_HEADERS cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(OCTAVO_CUDNN_LIBRARY NAMES libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(OCTAVO_CUDNN_HEADERS AND OCTAVO_CUDNN_LIBRARY AND TARGET CUDA::cublasLt)
+  octavo_cuda_module(cudnn dnn/convolution.cc dnn/descriptor.cc dnn/product.cc)
+  target_include_directories(octavo_cudnn SYSTEM PRIVATE ${OCTAVO_CUDNN_HEADERS})
+  target_link_libraries(octavo_cudnn PRIVATE ${OCTAVO_CUDNN_LIBRARY} CUDA::cublasLt)
+endif()
