@@ -21,3 +21,4 @@ file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/octavo/ker
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 octavo_emulated_module(cuda gpu.cc threads.cc ${kernels})
 target_link_libraries(emulated_cuda PRIVATE Boost::context)
+octavo_emulated_module(cudnn dnn.cc)

@@ -2,6 +2,7 @@
 
 #include "octavo/backends/cpu/compile.h"
 #include "octavo/backends/cuda/compile.h"
+#include "octavo/backends/cuda/half.h"
 #include "octavo/base/error.h"
 
 namespace octavo {
@@ -35,7 +36,7 @@ void require_available(const Resources& resources) {
 Plan compile_for(const Graph& graph, const Resources& resources) {
   require_precision(resources);
   if (resources.device == Device::Cpu) return cpu::compile(graph);
-  if (resources.precision == Precision::Fp16) unsupported("the precision 'fp16' is not supported");
+  if (resources.precision == Precision::Fp16) return cuda::compile(cuda::store_in_half(graph));
   return cuda::compile(graph);
 }
 

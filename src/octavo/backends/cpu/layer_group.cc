@@ -41,6 +41,11 @@ bool is_weight(const Graph& graph, ValueId value) {
   return constant != nullptr && constant->size() > 0;
 }
 
+bool has_weights(const Graph& graph, const Node& layer) {
+  return is_weight(graph, layer.inputs[1]) &&
+         (!layer.is<op::MatMul>() || graph.fact(layer.inputs[1]).rank() == 2);
+}
+
 std::optional<LayerGroup> match_layer(const Lowering& lowering, const Node& root) {
   const Sink sink = lowering.sink(root);
   LayerGroup group{.output = sink.quantization};

@@ -24,4 +24,8 @@ std::optional<LayerGroup> match_layer(const Lowering& lowering, const Node& root
 /// Whether the value is a constant, or a Dequantize of one, and is not empty.
 bool is_weight(const Graph& graph, ValueId value);
 
+/// Whether a group's layer has weights that can be packed: they are constant, and not a batch of
+/// matrices.
+bool has_weights(const Graph& graph, const Node& layer);
+
 }  // namespace octavo::cpu

@@ -156,4 +156,22 @@ WeightedLayer describe_layer(const Lowering& lowering, const LayerGroup& group) 
   return {input.value, std::move(*filters), std::move(arithmetic)};
 }
 
+Geometry geometry_of(const Op& op, const Operands& operands) {
+  const Shape input = operands.inputs[0].shape();
+  const Shape output = operands.outputs[0].shape();
+  if (std::holds_alternative<op::MatMul>(op)) {
+    const int64_t rows = element_count(std::span(input).first(input.size() - 1));
+    return {1, {1, 1, rows}, {1, 1, rows}};
+  }
+  const Shape spatial(input.begin() + 1, input.end() - 1);
+  const auto* conv = std::get_if<op::Conv>(&op);
+  const Window window = conv != nullptr ? resolve_padding(conv->window, spatial)
+                                        : std::get<op::ConvTranspose>(op).window;
+  Geometry geometry{input[0]};
+  std::ranges::copy_backward(spatial, geometry.input.end());
+  std::copy_backward(output.begin() + 1, output.end() - 1, geometry.output.end());
+  std::ranges::copy_backward(window.pads_before, geometry.padding.end());
+  return geometry;
+}
+
 }  // namespace octavo::cpu

@@ -19,4 +19,7 @@ struct WeightedLayer {
 /// float, with dequantized weights. The result refers to the graph's constants.
 WeightedLayer describe_layer(const Lowering& lowering, const LayerGroup& group);
 
+/// The sizes of such a layer in one call.
+Geometry geometry_of(const Op& op, const Operands& operands);
+
 }  // namespace octavo::cpu

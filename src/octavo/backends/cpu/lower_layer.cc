@@ -9,25 +9,6 @@
 namespace octavo::cpu {
 namespace {
 
-/// The sizes of a layer whose weights are packed.
-Geometry geometry_of(const Op& op, const Operands& operands) {
-  const Shape input = operands.inputs[0].shape();
-  const Shape output = operands.outputs[0].shape();
-  if (std::holds_alternative<op::MatMul>(op)) {
-    const int64_t rows = element_count(std::span(input).first(input.size() - 1));
-    return {1, {1, 1, rows}, {1, 1, rows}};
-  }
-  const Shape spatial(input.begin() + 1, input.end() - 1);
-  const auto* conv = std::get_if<op::Conv>(&op);
-  const Window window = conv != nullptr ? resolve_padding(conv->window, spatial)
-                                        : std::get<op::ConvTranspose>(op).window;
-  Geometry geometry{input[0]};
-  std::ranges::copy_backward(spatial, geometry.input.end());
-  std::copy_backward(output.begin() + 1, output.end() - 1, geometry.output.end());
-  std::ranges::copy_backward(window.pads_before, geometry.padding.end());
-  return geometry;
-}
-
 /// The residual, if there is one, is a step's last input.
 LayerMemory memory_of(const Call& call) {
   return {call.inputs.front(), call.inputs.back(), call.outputs[0], call.scratch};
@@ -112,10 +93,8 @@ std::optional<Step> lower_layer(const Lowering& lowering, const Node& root) {
   const std::optional<LayerGroup> group = match_layer(lowering, root);
   if (!group) return std::nullopt;
   const Node& node = *group->layer;
-  const bool matrix = !node.is<op::MatMul>() || lowering.graph().fact(node.inputs[1]).rank() == 2;
-  Step step = matrix && is_weight(lowering.graph(), node.inputs[1])
-                  ? packed_step(lowering, *group)
-                  : batched_step(lowering, *group);
+  Step step = has_weights(lowering.graph(), node) ? packed_step(lowering, *group)
+                                                  : batched_step(lowering, *group);
   if (group->residual) step.inputs.push_back(group->residual->value);
   step.principal = &node;
   return step;

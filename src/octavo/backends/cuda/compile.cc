@@ -1,6 +1,7 @@
 #include "octavo/backends/cuda/compile.h"
 
 #include "octavo/backends/cuda/check.h"
+#include "octavo/backends/cuda/half.h"
 #include "octavo/backends/cuda/lowering.h"
 
 namespace octavo::cuda {
@@ -14,7 +15,7 @@ const std::vector<Matcher> kMatchers = {
     //
     // lower_integer_layer,
     //
-    // lower_float_layer,
+    lower_float_layer,
     //
     lower_aggregate,
     //
@@ -28,7 +29,7 @@ const std::vector<Matcher> kMatchers = {
 }  // namespace
 
 Plan compile(const Graph& graph) {
-  const auto prepared = std::make_shared<const Graph>(cpu::prepare(graph));
+  const auto prepared = std::make_shared<const Graph>(transpose_halves(cpu::prepare(graph)));
   const Lowering lowering(*prepared);
   const auto lower = [&](const Node& root) -> std::optional<Step> {
     if (root.is<op::Probe>()) return Step{.device = Device::Cuda};

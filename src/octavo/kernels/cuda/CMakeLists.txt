@@ -47,8 +47,6 @@ set_target_properties(octavo_cuda PROPERTIES CUDA_ARCHITECTURES OFF
 target_compile_options(octavo_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:${architectures}
   -std=c++20 --expt-relaxed-constexpr --fmad=false $<$<BOOL:${OCTAVO_WERROR}>:--Werror=all-warnings>>)
 
-  --expt-relaxed-constexpr --fmad=false $<$<BOOL:${OCTAVO_WERROR}>:--Werror=all-warnings>>)
-
 find_path(OCTAVO_CUDNN_HEADERS cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_library(OCTAVO_CUDNN_LIBRARY NAMES libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR})
 if(OCTAVO_CUDNN_HEADERS AND OCTAVO_CUDNN_LIBRARY AND TARGET CUDA::cublasLt)

@@ -42,23 +42,7 @@ std::optional<int64_t> source_tap(const Spatial<WindowAxis>& window, int64_t pha
 }
 
 Convolution phase_convolution(Isa isa, const Filters& filters, const Arithmetic& arithmetic) {
-  const int64_t phases = phase_count(filters.window);
-  const int64_t inputs = filters.group_inputs;
-  Filters split{filters.groups, inputs, filters.group_outputs * phases};
-  for (int axis = 0; axis < 3; ++axis) split.window[axis].size = phase_taps(filters.window[axis]);
-  std::vector<float> filter(filters.taps() * inputs);
-  split.read = [&](int64_t output, float* weights) {
-    filters.read(source_channel(filters, output), filter.data());
-    const int64_t phase = output / filters.group_outputs % phases;
-    for (int64_t tap = 0; tap < split.taps(); ++tap, weights += inputs) {
-      if (const auto source = source_tap(filters.window, phase, tap)) {
-        std::copy_n(filter.data() + (*source * inputs), inputs, weights);
-      } else {
-        std::fill_n(weights, inputs, 0.0F);
-      }
-    }
-  };
-
+  const Filters split = phase_filters(filters);
   const auto for_each_phase = [&]<class T>(const std::vector<T>& channels) {
     std::vector<T> repeated(channels.empty() ? 0 : split.outputs());
     for (int64_t output = 0; output < std::ssize(repeated); ++output) {
@@ -72,6 +56,28 @@ Convolution phase_convolution(Isa isa, const Filters& filters, const Arithmetic&
   return {isa, split, repeated};
 }
 
+}  // namespace
+
+Filters phase_filters(const Filters& filters) {
+  const int64_t phases = phase_count(filters.window);
+  const int64_t inputs = filters.group_inputs;
+  Filters split{filters.groups, inputs, filters.group_outputs * phases};
+  for (int axis = 0; axis < 3; ++axis) split.window[axis].size = phase_taps(filters.window[axis]);
+  split.read = [=, taps = split.taps(), filter = std::vector<float>(filters.taps() * inputs)](
+                   int64_t output, float* weights) mutable {
+    filters.read(source_channel(filters, output), filter.data());
+    const int64_t phase = output / filters.group_outputs % phases;
+    for (int64_t tap = 0; tap < taps; ++tap, weights += inputs) {
+      if (const auto source = source_tap(filters.window, phase, tap)) {
+        std::copy_n(filter.data() + (*source * inputs), inputs, weights);
+      } else {
+        std::fill_n(weights, inputs, 0.0F);
+      }
+    }
+  };
+  return split;
+}
+
 Geometry geometry_of_phases(const Spatial<WindowAxis>& window, Geometry geometry) {
   for (int axis = 0; axis < 3; ++axis) {
     const int64_t first = floor_div(geometry.padding[axis], window[axis].stride);
@@ -82,8 +88,6 @@ Geometry geometry_of_phases(const Spatial<WindowAxis>& window, Geometry geometry
   }
   return geometry;
 }
-
-}  // namespace
 
 TransposedConvolution::TransposedConvolution(Isa isa, const Filters& filters,
                                              const Arithmetic& arithmetic)

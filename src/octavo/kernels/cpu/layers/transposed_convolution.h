@@ -4,6 +4,12 @@
 
 namespace octavo::cpu {
 
+/// The stride-1 convolution that gives every phase of a transposed one. Its output channels run as
+/// (group, phase, channel).
+Filters phase_filters(const Filters& filters);
+/// Its sizes. The padding in `geometry` is what is cut from the start of the full result.
+Geometry geometry_of_phases(const Spatial<WindowAxis>& window, Geometry geometry);
+
 /// A transposed convolution, run as an ordinary one.
 ///
 /// Outputs whose positions are equal modulo the stride (a phase) use the same taps. So a stride-1
@@ -35,7 +41,7 @@ class TransposedConvolution {
   Spatial<WindowAxis> window_;
   int64_t groups_;
   int64_t group_outputs_;
-  Convolution phases_;  // Its output channels run as (group, phase, channel).
+  Convolution phases_;
 };
 
 }  // namespace octavo::cpu

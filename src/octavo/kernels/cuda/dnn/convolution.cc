@@ -82,19 +82,18 @@ class Operations {
             .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, along_axes(problem_, &Axis::stride))
             .finalize();
     Descriptor result = next_result();
-    list.push_back(
-        Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
-                 tensor(kInput, problem_.batch, problem_.inputs,
-                        along_axes(problem_, &Axis::input)))
-            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
-                 tensor(kWeights, problem_.outputs, problem_.inputs / problem_.groups,
-                        along_axes(problem_, &Axis::window)))
-            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, result)
-            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window)
-            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, 1.0F)
-            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, 0.0F)
-            .finalize());
+    list.push_back(Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
+                       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+                            tensor(kInput, problem_.batch, problem_.inputs,
+                                   along_axes(problem_, &Axis::input)))
+                       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+                            tensor(kWeights, problem_.outputs, problem_.inputs / problem_.groups,
+                                   along_axes(problem_, &Axis::window)))
+                       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, result)
+                       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window)
+                       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, 1.0F)
+                       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, 0.0F)
+                       .finalize());
     return result;
   }
 
@@ -200,8 +199,9 @@ std::optional<Routine> routine_for(const Convolution& problem, const Descriptor&
   if (!plan.try_to_finalize()) return std::nullopt;
   const int64_t workspace = plan.read<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE).at(0);
   if (workspace > workspace_limit(problem)) return std::nullopt;
-  return Routine{name_of(engine, configuration), static_cast<size_t>(workspace),
-                 std::bind_front(&Execution::run, std::make_shared<Execution>(plan, problem.fusion))};
+  return Routine{
+      name_of(engine, configuration), static_cast<size_t>(workspace),
+      std::bind_front(&Execution::run, std::make_shared<Execution>(plan, problem.fusion))};
 }
 
 }  // namespace

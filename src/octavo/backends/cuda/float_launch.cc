@@ -1,0 +1,200 @@
+#include "octavo/backends/cuda/float_launch.h"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "octavo/base/error.h"
+#include "octavo/base/integer.h"
+#include "octavo/device/module.h"
+
+namespace octavo::cuda {
+namespace {
+
+/// One way to compute a layer.
+struct Tactic {
+  dnn::Routine routine;
+  bool complete = false;  ///< Whether it leaves nothing to finish.
+
+  std::string name() const { return routine.name + (complete ? "" : " and finish"); }
+};
+
+/// The tactics of all layers that ask the same of the libraries.
+class Tactics {
+ public:
+  explicit Tactics(const FloatLayer& layer) {
+    constexpr int kTimed = 5;
+    const bool timed = layer.multiplies_halves();
+    const auto offer = [&](const std::optional<dnn::Fusion>& fusion, int most) {
+      if (timed || list_.empty()) add(layer.product, fusion, most);
+      if (timed || list_.empty()) add(layer.convolution, fusion, most);
+    };
+    if (layer.fusion) offer(layer.fusion, timed ? kTimed : 1);
+    // A library's best kernel may have no fused form, and be faster even with a second pass.
+    if (layer.fusion != dnn::Fusion()) offer(std::nullopt, timed && list_.empty() ? kTimed : 1);
+
+    if (!layer.product && !layer.convolution) {
+      const auto clear = [bytes = layer.sums_bytes](Stream& stream, const dnn::Addresses& at) {
+        stream.fill_with_zeros(at.output, bytes);
+      };
+      list_.push_back({{"zeros", 0, clear}});
+    }
+    if (list_.empty()) {
+      unsupported(
+          "cuDNN and cuBLASLt have no kernel for a layer of these sizes. Use a smaller batch, or "
+          "the device 'cpu'");
+    }
+  }
+
+  const std::vector<Tactic>& list() const { return list_; }
+  const Tactic& best() const { return list_[best_]; }
+
+  /// Only the first call has any effect.
+  void choose(const std::function<double(const Tactic&)>& seconds_of) {
+    const std::scoped_lock lock(mutex_);
+    if (chosen_ || list_.size() == 1) return;
+    std::vector<double> seconds(list_.size());
+    std::ranges::transform(list_, seconds.begin(), seconds_of);
+    best_ = std::ranges::min_element(seconds) - seconds.begin();
+    chosen_ = true;
+  }
+
+ private:
+  template <class Problem>
+  void add(std::optional<Problem> problem, const std::optional<dnn::Fusion>& fusion, int most) {
+    if (!problem) return;
+    problem->fusion = fusion.value_or(dnn::Fusion());
+    static const auto find =
+        reinterpret_cast<dnn::Finder<Problem>>(find_entry(Module::Dnn, Problem::kFinder));
+    std::vector<dnn::Routine> found;
+    find(*problem, most, found);
+    for (dnn::Routine& routine : found) list_.push_back({std::move(routine), fusion.has_value()});
+  }
+
+  std::vector<Tactic> list_;
+  std::atomic<size_t> best_ = 0;
+  std::mutex mutex_;
+  bool chosen_ = false;
+};
+
+/// Networks repeat their layers, and each Context asks for them all again.
+std::shared_ptr<Tactics> tactics_for(const FloatLayer& layer) {
+  constexpr size_t kMostKept = 4096;
+  const std::tuple key(layer.product, layer.convolution, layer.fusion, layer.sums_bytes);
+  static std::mutex mutex;
+  // Never destroyed, since the libraries may be gone by then.
+  static auto* const kept =
+      new std::map<std::remove_const_t<decltype(key)>, std::shared_ptr<Tactics>>();
+  const std::scoped_lock lock(mutex);
+  if (const auto found = kept->find(key); found != kept->end()) return found->second;
+  if (kept->size() == kMostKept) kept->clear();
+  return kept->emplace(key, std::make_shared<Tactics>(layer)).first->second;
+}
+
+class Runner {
+ public:
+  explicit Runner(const FloatLayer& layer) : layer_(layer), tactics_(tactics_for(layer)) {
+    size_t workspace = 0;
+    for (const Tactic& tactic : tactics_->list()) {
+      workspace = std::max(workspace, tactic.routine.workspace_bytes);
+    }
+    reserve(workspace);
+    input_offset_ = reserve(bytes_of(layer.input_repack));
+    weight_offset_ = reserve(bytes_of(layer.weight_repack));
+    sums_offset_ = reserve(layer.sums_fit_output() ? 0 : layer.sums_bytes);
+  }
+
+  size_t scratch_bytes() const { return scratch_bytes_; }
+
+  void run(const Call& call) const { compute(tactics_->best(), repacked(call), call); }
+
+  std::string tune(const Call& call) const {
+    std::optional<dnn::Addresses> operands;
+    tactics_->choose([&](const Tactic& tactic) {
+      if (!operands) operands = repacked(call);
+      return seconds_of(tactic, *operands, call);
+    });
+    return tactics_->best().name();
+  }
+
+ private:
+  static size_t bytes_of(const std::optional<Repack>& job) {
+    return job ? job->vectors * job->vector * job->output_format.size() : 0;
+  }
+
+  size_t reserve(size_t bytes) {
+    constexpr int64_t kAlignment = 256;
+    return std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, kAlignment));
+  }
+
+  /// Queues the repacking, and gives the addresses of the operands after it.
+  dnn::Addresses repacked(const Call& call) const {
+    const auto ready = [&](std::optional<Repack> job, int input,
+                           size_t offset) -> const std::byte* {
+      if (!job) return call.inputs[input];
+      job->input = call.inputs[input];
+      job->output = call.scratch + offset;
+      launch(*call.stream, *job);
+      return job->output;
+    };
+    return {
+        .input = ready(layer_.input_repack, 0, input_offset_),
+        .weights = layer_.weights ? layer_.weights : ready(layer_.weight_repack, 1, weight_offset_),
+        .bias = layer_.fused_bias,
+        .residual = layer_.has_residual ? call.inputs.back() : nullptr,
+        .output = layer_.sums_fit_output() ? call.outputs[0] : call.scratch + sums_offset_,
+        .workspace = call.scratch};
+  }
+
+  void compute(const Tactic& tactic, const dnn::Addresses& operands, const Call& call) const {
+    const int64_t operand_size = layer_.multiplies_halves() ? 2 : 4;
+    const int64_t sum_size = layer_.finish.sums_format.size();
+    for (const FloatLayer::Offsets& offsets : layer_.calls) {
+      dnn::Addresses at = operands;
+      at.input += offsets.input * operand_size;
+      at.weights += offsets.weights * operand_size;
+      at.output += offsets.output * sum_size;
+      if (at.residual != nullptr && tactic.complete) at.residual += offsets.output * sum_size;
+      tactic.routine.run(*call.stream, at);
+    }
+    if (tactic.complete) return;
+    Finish job = layer_.finish;
+    job.sums = operands.output;
+    job.residual = operands.residual;
+    job.output = call.outputs[0];
+    if (layer_.checks_overflow) job.overflows = call.faults;
+    launch(*call.stream, job);
+  }
+
+  /// As it runs in a recording, which leaves out the library's own work on the host.
+  double seconds_of(const Tactic& tactic, const dnn::Addresses& operands, const Call& call) const {
+    constexpr size_t kLongEnough = size_t{16} << 20;
+    const int repeats = layer_.sums_bytes < kLongEnough ? 8 : 1;
+    compute(tactic, operands, call);  // Loads the kernel.
+    const Replay replay = call.stream->record([&] {
+      for (int i = 0; i < repeats; ++i) compute(tactic, operands, call);
+    });
+    replay();
+    return std::min(call.stream->time(replay), call.stream->time(replay));
+  }
+
+  FloatLayer layer_;
+  std::shared_ptr<Tactics> tactics_;
+  size_t scratch_bytes_ = 0;
+  size_t input_offset_ = 0;
+  size_t weight_offset_ = 0;
+  size_t sums_offset_ = 0;
+};
+
+}  // namespace
+
+Launch launch_of(const FloatLayer& layer) {
+  const auto runner = std::make_shared<const Runner>(layer);
+  return {.run = std::bind_front(&Runner::run, runner),
+          .scratch_bytes = runner->scratch_bytes(),
+          .tune = std::bind_front(&Runner::tune, runner)};
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,148 @@
+#include "octavo/device/overflow.h"
+#include "octavo/kernels/cuda/activation.cuh"
+#include "octavo/kernels/cuda/floats/jobs.h"
+
+namespace octavo::cuda {
+namespace {
+
+/// Where the block of an output pixel begins in the input.
+struct Corner {
+  int64_t image;
+  std::array<int32_t, 3> position;
+};
+
+__device__ __forceinline__ Corner corner_of(const Repack& job, int32_t pixel) {
+  Corner corner;
+#pragma unroll
+  for (int index = 2; index >= 0; --index) {
+    const auto [outer, position] = job.axes[index].output.divide(pixel);
+    corner.position[index] = job.axes[index].first + (position * job.axes[index].step);
+    pixel = outer;
+  }
+  corner.image = pixel * job.image_pitch;
+  return corner;
+}
+
+/// The input element that an output channel holds, or a negative number if it holds zero.
+__device__ __forceinline__ int64_t source_of(const Repack& job, const Corner& corner,
+                                             int32_t output_channel) {
+  auto [tap, channel] = job.channels.divide(output_channel);
+  int64_t source = corner.image + (channel * job.channel_pitch);
+  bool inside = true;
+#pragma unroll
+  for (int index = 2; index >= 0; --index) {
+    const auto [outer, offset] = job.axes[index].block.divide(tap);
+    const int32_t position = corner.position[index] + offset;
+    inside = inside && position >= 0 && position < job.axes[index].input;
+    source += position * job.axes[index].pitch;
+    tap = outer;
+  }
+  return inside && tap == 0 ? source : -1;
+}
+
+template <int kCount>
+__global__ void repack(const Repack job) {
+  begin_kernel();
+  const int64_t index = thread_index();
+  if (index >= job.vectors) return;
+  const auto [pixel, vector] = job.pixel_vectors.divide(static_cast<int32_t>(index));
+  const Corner corner = corner_of(job, pixel);
+  Floats<kCount> values{};
+  if (job.channel_pitch == 1 && job.channels.value() % kCount == 0) {
+    const int64_t source = source_of(job, corner, vector * kCount);
+    if (source >= 0) values = load<kCount>(job.input_format, job.input, source);
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int64_t source = source_of(job, corner, (vector * kCount) + i);
+      if (source >= 0) values[i] = load<1>(job.input_format, job.input, source)[0];
+    }
+  }
+  store<kCount>(job.output_format, job.output, index * kCount, values);
+}
+
+/// Where the sum of an output element lies.
+__device__ __forceinline__ int64_t sum_of(const Finish& job, int32_t pixel, int32_t channel) {
+  if (!job.has_phases) return (pixel * job.sums_channels) + channel;
+  const auto [group, within_group] = job.group_channels.divide(channel);
+  int64_t sum = within_group;
+  int64_t phase_pitch = job.group_channels.value();
+  int64_t pixel_pitch = job.sums_channels;
+#pragma unroll
+  for (int index = 2; index >= 0; --index) {
+    const Finish::Axis& axis = job.axes[index];
+    const auto [outer, position] = axis.output.divide(pixel);
+    const auto [cell, phase] = axis.phases.divide(position + axis.first);
+    sum += (cell * pixel_pitch) + (phase * phase_pitch);
+    pixel_pitch *= axis.sums;
+    phase_pitch *= axis.phases.value();
+    pixel = outer;
+  }
+  return sum + (pixel * pixel_pitch) + (group * phase_pitch);
+}
+
+template <size_t kCount>
+__device__ __forceinline__ void add_to(std::array<float, kCount>& values,
+                                       const std::array<float, kCount>& more) {
+#pragma unroll
+  for (size_t i = 0; i < kCount; ++i) values[i] += more[i];
+}
+
+/// NaN is below nothing.
+template <size_t kCount>
+__device__ __forceinline__ bool all_below(const std::array<float, kCount>& values, float limit) {
+  bool below = true;
+#pragma unroll
+  for (size_t i = 0; i < kCount; ++i) below = below && fabsf(values[i]) < limit;
+  return below;
+}
+
+template <int kCount>
+__global__ void finish(const Finish job) {
+  // The least that rounds to infinity as a float16.
+  constexpr float kHalfLimit = 65520;
+  begin_kernel();
+  const int64_t index = thread_index();
+  if (index >= job.vectors) return;
+  const auto [pixel, vector] = job.pixel_vectors.divide(static_cast<int32_t>(index));
+  const int32_t channel = vector * kCount;
+  auto values = load<kCount>(job.sums_format, job.sums, sum_of(job, pixel, channel));
+  if (job.bias != nullptr) {
+    add_to(values, load<kCount>(Format(), reinterpret_cast<const std::byte*>(job.bias), channel));
+  }
+  if (job.rounding.quantized()) {
+    for_each_value(values, [&](float value) {
+      const float steps = fminf(fmaxf(to_steps(job.rounding, value), 0), 255);
+      return (steps - static_cast<float>(job.rounding.zero_point)) * job.rounding.scale;
+    });
+  }
+  if (job.residual != nullptr) {
+    add_to(values, load<kCount>(job.residual_format, job.residual, index * kCount));
+  }
+  // An activation could make an earlier overflow look like a number.
+  const bool finite = all_below(values, INFINITY);
+  activate(job.activation, values);
+  if (job.overflows.fault != nullptr) {
+    const bool fits =
+        job.output_format.type != Format::Type::Float16 || all_below(values, kHalfLimit);
+    // The note is in the host's memory, where millions of atomics would take seconds.
+    if ((!finite || !fits) && job.overflows.fault->kind == Fault::kNone) {
+      report(job.overflows, kHalfOverflow);
+    }
+  }
+  store<kCount>(job.output_format, job.output, index * kCount, values);
+}
+
+}  // namespace
+
+OCTAVO_CUDA_JOB(Repack) {
+  const auto kernel = job.vector == 8 ? repack<8> : job.vector == 4 ? repack<4> : repack<1>;
+  start(stream, grid_for(job.vectors), kernel, job);
+}
+
+OCTAVO_CUDA_JOB(Finish) {
+  const auto kernel = job.vector == 8 ? finish<8> : job.vector == 4 ? finish<4> : finish<1>;
+  start(stream, grid_for(job.vectors), kernel, job);
+}
+
+}  // namespace octavo::cuda
