@@ -24,35 +24,27 @@ bool selects(const Node& node) {
   return node.is<op::ArgReduce, op::TopK>();
 }
 
-Format plain_format(DType dtype) {
-  if (dtype == DType::UInt8) return {Format::Type::UInt8};
-  return {dtype == DType::Float16 ? Format::Type::Float16 : Format::Type::Float32};
-}
-
 template <class T>
 std::optional<GpuStep> step_for(const Lowering& lowering, const Sink& sink, const T& op) {
   const Node& node = *sink.node;
-  const Graph& graph = lowering.graph();
-  const DType dtype = graph.fact(node.inputs[0]).dtype;
-  const auto is_real = [](DType type) { return type == DType::Float32 || type == DType::Float16; };
-  const bool integers = dtype == DType::Int32 || dtype == DType::Int64 || dtype == DType::Bool;
-  if (integers ? !takes_integers(node)
-               : !is_real(dtype) && (dtype != DType::UInt8 || !selects(node)))
-    return std::nullopt;
+  const DType dtype = lowering.graph().fact(node.inputs[0]).dtype;
+  const bool integers = (dtype == DType::Int32 || dtype == DType::Int64 || dtype == DType::Bool) &&
+                        takes_integers(node);
+  const bool bytes = dtype == DType::UInt8 && selects(node);
+  if (dtype != DType::Float32 && !integers && !bytes) return std::nullopt;
 
-  Aggregate step = {.output = dtype == DType::Float32 ? sink.format : plain_format(dtype),
+  Aggregate step = {.output = sink.format,
                     .integer_size = integers ? static_cast<int>(size_of(dtype)) : 0};
-  std::vector<ValueId> inputs;
-  for (const ValueId value : node.inputs) {
-    const DType type = graph.fact(value).dtype;
-    // These two ops' second inputs decide shapes, and no kernel reads them.
-    const bool read = inputs.empty() || !node.is<op::Resize, op::TopK>();
-    if (read && !inputs.empty() && !is_real(type)) return std::nullopt;
-    const Source source =
-        read && type == DType::Float32 ? lowering.source(value) : Source{value, plain_format(type)};
-    inputs.push_back(source.value);
+  std::vector<ValueId> inputs = node.inputs;
+  // The second input of these two only decides shapes.
+  const size_t read = node.is<op::Resize, op::TopK>() ? 1 : inputs.size();
+  for (ValueId& input : std::span(inputs).first(read)) {
+    if (lowering.graph().fact(input).dtype != dtype) return std::nullopt;
+    const Source source = lowering.source(input);
+    input = source.value;
     step.inputs.push_back(source.format);
   }
+  if (bytes) step.inputs[0] = step.output = {Format::Type::UInt8};
   const Format& input = step.inputs[0];
   const bool exact =
       integers || node.is<op::ArgReduce>() || (selects(node) && input == step.output);
@@ -106,12 +98,12 @@ std::string tactic_of(const Lines& lines) {
   return std::string(kWalks[static_cast<int>(lines.walk)]) + (lines.parts > 1 ? " in parts" : "");
 }
 
-std::vector<WindowAxis> window_axes(const Window& window, const Operands& operands, int rank) {
+Windows windows_of(const Window& window, const Operands& operands, int64_t channels) {
   const Shape input = operands.inputs[0].shape();
   const Shape output = operands.outputs[0].shape();
   const Window resolved = resolve_padding(window, {input.begin() + 1, input.end() - 1});
   narrow_count(element_count(std::span(input).first(input.size() - 1)));
-  std::vector<WindowAxis> axes(rank - window.rank());
+  std::vector<WindowAxis> axes(3 - window.rank());
   for (int axis = 0; axis < window.rank(); ++axis) {
     narrow_count(input[axis + 1] + resolved.pads_before[axis] + resolved.pads_after[axis]);
     axes.push_back({narrow_count(input[axis + 1]), Divisor(narrow_count(output[axis + 1])),
@@ -120,11 +112,21 @@ std::vector<WindowAxis> window_axes(const Window& window, const Operands& operan
                     narrow_count(resolved.pads_before[axis]),
                     narrow_count(resolved.pads_after[axis])});
   }
-  return axes;
+  const int width = pack_width(channels);
+  const int64_t pixels = element_count(std::span(output).first(output.size() - 1));
+  return {axes[0],
+          axes[1],
+          axes[2],
+          narrow_count(channels),
+          width,
+          Divisor(channels / width),
+          narrow_count(pixels * channels / width)};
 }
 
 std::optional<GpuStep> lower_aggregate(const Lowering& lowering, const Node& root) {
   const Sink sink = lowering.sink(root);
+  // A step has the outputs of its root, which would leave out a TopK's indices.
+  if (sink.node != &root && sink.node->outputs.size() > 1) return std::nullopt;
   if (layout_of(sink.node->op) == Layout::ChannelsFirst) return std::nullopt;
   const auto* resize = sink.node->as<op::Resize>();
   if (resize != nullptr && (resize->interpolation == op::Interpolation::Nearest ||

@@ -46,12 +46,22 @@ Lines lines_of(std::span<const int64_t> shape, size_t first, size_t last,
                const Lines::Options& options);
 std::string tactic_of(const Lines& lines);
 
-/// The spatial axes of a window, after as many of size 1 as make `rank`.
-std::vector<WindowAxis> window_axes(const Window& window, const Operands& operands, int rank);
+/// The windows of a Pool or Conv whose pixels have `channels` elements.
+Windows windows_of(const Window& window, const Operands& operands, int64_t channels);
 
 /// A Mean takes no integers.
 Launch plan(const Aggregate& step, const op::Reduce& op, const Operands& operands);
 Launch plan(const Aggregate& step, const op::ArgReduce& op, const Operands& operands);
+Launch plan(const Aggregate& step, const op::CumSum& op, const Operands& operands);
+Launch plan(const Aggregate& step, const op::TopK& op, const Operands& operands);
+
+Launch plan(const Aggregate& step, const op::Softmax& op, const Operands& operands);
+Launch plan(const Aggregate& step, const op::LayerNorm& op, const Operands& operands);
+Launch plan(const Aggregate& step, const op::GroupNorm& op, const Operands& operands);
+Launch plan(const Aggregate& step, const op::LocalResponseNorm& op, const Operands& operands);
+
 Launch plan(const Aggregate& step, const op::Pool& op, const Operands& operands);
+Launch plan(const Aggregate& step, const op::Resize& op, const Operands& operands);
+Launch plan(const Aggregate& step, const op::GridSample& op, const Operands& operands);
 
 }  // namespace octavo::cuda

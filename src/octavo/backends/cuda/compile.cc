@@ -11,7 +11,7 @@ using Matcher = std::optional<GpuStep> (*)(const Lowering&, const Node&);
 
 /// In the order in which they are tried. One a line.
 const std::vector<Matcher> kMatchers = {
-    // lower_depthwise,
+    lower_depthwise,
     //
     // lower_integer_layer,
     //

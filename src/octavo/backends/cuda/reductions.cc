@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "octavo/backends/cuda/aggregate.h"
+#include "octavo/kernels/cuda/aggregate/order.h"
 #include "octavo/kernels/cuda/aggregate/reduce.h"
 
 namespace octavo::cuda {
@@ -19,6 +20,15 @@ int64_t integer_identity(Fold fold, int size) {
   if (size == 1) return fold == Fold::Min ? 1 : 0;
   const int64_t highest = size == 8 ? INT64_MAX : INT32_MAX;
   return fold == Fold::Min ? highest : ~highest;
+}
+
+/// Gives a call's Numbers, whose lines lie along `axis`.
+auto numbers_along(int axis, const Aggregate& step, const Shape& shape) {
+  const int32_t lines = narrow_count(element_count(shape) / shape[axis]);
+  return [step, lines, length = narrow_count(shape[axis]),
+          inner = Divisor(element_count(std::span(shape).subspan(axis + 1)))](const Call& call) {
+    return Numbers{step.input(call), step.result(call), step.integer_size, lines, length, inner};
+  };
 }
 
 }  // namespace
@@ -81,6 +91,28 @@ Launch plan(const Aggregate& step, const op::ArgReduce& op, const Operands& oper
                                       op.last_of_ties});
   };
   return {.run = run, .tactic = tactic_of(lines)};
+}
+
+Launch plan(const Aggregate& step, const op::CumSum& op, const Operands& operands) {
+  const auto numbers = numbers_along(op.axis, step, operands.inputs[0].shape());
+  return {[=](const Call& call) {
+    launch(*call.stream, RunningSums{numbers(call), op.exclusive, op.reverse});
+  }};
+}
+
+Launch plan(const Aggregate& step, const op::TopK& op, const Operands& operands) {
+  using Candidate = SelectBest::Candidate;
+  const Shape shape = operands.inputs[0].shape();
+  const auto elements = static_cast<size_t>(narrow_count(element_count(shape)));
+  const bool merges = shape[op.axis] > SelectBest::kLongestRun;
+  const auto run = [numbers = numbers_along(op.axis, step, shape), largest = op.largest,
+                    k = narrow_count(operands.outputs[0].shape()[op.axis])](const Call& call) {
+    launch(*call.stream, SelectBest{numbers(call), call.output<int64_t>(1), k, largest,
+                                    reinterpret_cast<Candidate*>(call.scratch)});
+  };
+  return {.run = run,
+          .scratch_bytes = merges ? 2 * elements * sizeof(Candidate) : 0,
+          .tactic = merges ? "sort and merge" : "sort"};
 }
 
 }  // namespace octavo::cuda

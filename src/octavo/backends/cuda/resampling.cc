@@ -1,34 +1,113 @@
+#include "octavo/backends/cpu/resampling.h"
+
 #include "octavo/backends/cuda/aggregate.h"
 #include "octavo/kernels/cuda/aggregate/pool.h"
+#include "octavo/kernels/cuda/aggregate/resample.h"
 
 namespace octavo::cuda {
+namespace {
+
+/// One axis of a filter, with the memory of its taps.
+struct FilterAxis {
+  FilterAxes::Axis axis;
+  std::shared_ptr<Memory> memory;
+
+  FilterAxis(const op::ResizeTaps& taps, int64_t input) {
+    const int64_t outputs = std::ssize(taps.indices) / taps.width;
+    const int64_t pairs = ceil_div(taps.width, 2);
+    std::vector<FilterAxes::TapPair> table(narrow_count(outputs * pairs));
+    for (int64_t i = 0; i < std::ssize(taps.indices); ++i) {
+      const int64_t tap = i % taps.width;
+      table[(i / taps.width * pairs) + (tap / 2)].at[tap % 2] = {narrow_count(taps.indices[i]),
+                                                                 taps.weights[i]};
+    }
+    memory = upload(table.data(), std::span(table).size_bytes());
+    axis = {narrow_count(input), Divisor(outputs), narrow_count(pairs),
+            reinterpret_cast<const FilterAxes::TapPair*>(memory->data())};
+  }
+};
+
+}  // namespace
 
 Launch plan(const Aggregate& step, const op::Pool& op, const Operands& operands) {
   using enum PoolWindows::Kind;
-  const Shape output = operands.outputs[0].shape();
-  const std::vector<WindowAxis> axes = window_axes(op.window, operands, 3);
-  PoolWindows pool = {.kind = op.count_padding ? MeanWithPadding : Mean,
-                      .depth = axes[0],
-                      .rows = axes[1],
-                      .columns = axes[2],
-                      .channels = narrow_count(output.back())};
-  if (op.kind == op::Pool::Kind::Max) {
-    const bool words =
-        step.output.quantized() && step.inputs[0] == step.output && pool.channels % 4 == 0;
-    pool.kind = words ? MaxOfWords : Max;
-    if (words) pool.channels /= 4;
-  }
-  pool.width = pack_width(pool.channels);
-  pool.pixel_packs = Divisor(pool.channels / pool.width);
-  pool.packs = narrow_count(element_count(output) / output.back() * pool.pixel_packs.value());
+  const int64_t channels = operands.outputs[0].shape().back();
+  const bool maximum = op.kind == op::Pool::Kind::Max;
+  const bool words =
+      maximum && step.output.quantized() && step.inputs[0] == step.output && channels % 4 == 0;
+  PoolWindows::Kind kind = op.count_padding ? MeanWithPadding : Mean;
+  if (maximum) kind = words ? MaxOfWords : Max;
+  const Windows windows = windows_of(op.window, operands, words ? channels / 4 : channels);
   const auto run = [=](const Call& call) {
-    PoolWindows job = pool;
+    launch(*call.stream, PoolWindows{kind, step.input(call), step.result(call), windows});
+  };
+  return {.run = run, .tactic = std::to_string(windows.width) + (words ? " words" : " wide")};
+}
+
+// Each pass filters one axis, or two neighbours whose filters are narrow.
+Launch plan(const Aggregate& step, const op::Resize& op, const Operands& operands) {
+  constexpr int64_t kMostTaps = 16;
+  const std::vector<op::ResizeTaps> axes = cpu::resized_axes(op, operands);
+  const Shape output = operands.outputs[0].shape();
+  Shape shape = operands.inputs[0].shape();
+  Chain chain;
+  std::string tactic;
+  Format from_format = step.inputs[0];
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    if (axes[axis].identity && axis + 1 < axes.size()) continue;
+    const bool both =
+        axis + 1 < axes.size() && axes[axis].width * axes[axis + 1].width <= kMostTaps;
+    const FilterAxis rows =
+        both ? FilterAxis(axes[axis], shape[axis]) : FilterAxis({true, 1, {0}, {1}}, 1);
+    if (both) shape[axis] = output[axis];
+    if (both) ++axis;
+    const FilterAxis columns(axes[axis], shape[axis]);
+    shape[axis] = output[axis];
+    narrow_count(int64_t{rows.axis.input} * columns.axis.input);
+    const int32_t inner = narrow_count(element_count(std::span(shape).subspan(axis + 1)));
+    const int width = pack_width(inner);
+    const int32_t packs = narrow_count(element_count(shape) / width);
+    const bool final = axis + 1 == axes.size();
+    const Format to_format = final ? step.output : Format();
+    chain.add(final ? 0 : element_count(shape) * to_format.size(),
+              [=](Stream& stream, const std::byte* from, std::byte* to) {
+                launch(stream, FilterAxes{{from, from_format},
+                                          {to, to_format},
+                                          rows.axis,
+                                          columns.axis,
+                                          width,
+                                          Divisor(inner / width),
+                                          packs});
+              });
+    from_format = to_format;
+    tactic += (tactic.empty() ? "" : ", ") + std::to_string(width) + " wide";
+  }
+  return chain.finish(tactic);
+}
+
+Launch plan(const Aggregate& step, const op::GridSample& op, const Operands& operands) {
+  const Shape input = operands.inputs[0].shape();
+  const Shape output = operands.outputs[0].shape();
+  const int width = pack_width(narrow_count(input[3]));
+  narrow_count((input[1] + 1) * (input[2] + 1));
+  const SampleGrid settings = {.rows = narrow_count(input[1]),
+                               .columns = narrow_count(input[2]),
+                               .points = Divisor(narrow_count(output[1] * output[2])),
+                               .width = width,
+                               .pixel_packs = Divisor(input[3] / width),
+                               .packs = narrow_count(element_count(output) / width),
+                               .nearest = op.interpolation == op::Interpolation::Nearest,
+                               .align_corners = op.align_corners,
+                               .reflects = op.outside == op::GridSample::Outside::Reflect,
+                               .clamps = op.outside != op::GridSample::Outside::Zeros};
+  const auto run = [=](const Call& call) {
+    SampleGrid job = settings;
     job.x = step.input(call);
+    job.grid = step.input(call, 1);
     job.y = step.result(call);
     launch(*call.stream, job);
   };
-  return {.run = run,
-          .tactic = std::to_string(pool.width) + (pool.kind == MaxOfWords ? " words" : " wide")};
+  return {.run = run, .tactic = std::to_string(width) + " wide"};
 }
 
 }  // namespace octavo::cuda

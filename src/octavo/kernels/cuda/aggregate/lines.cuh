@@ -21,6 +21,13 @@ struct Add {
   }
 };
 
+struct Itself {
+  template <class T>
+  __device__ T operator()(T value, int /*line*/, int /*position*/) const {
+    return value;
+  }
+};
+
 /// The value of the lane whose number differs by the bits of `flipped`.
 template <class T>
 __device__ __forceinline__ T exchange_in_warp(T value, int flipped) {
@@ -53,10 +60,11 @@ class Bundle {
     const auto [outer, column] = lines.side_by_side.divide(bundle);
     const auto part = static_cast<int>(blockIdx.y);
     const int member = (thread >> lines.lane_bits) & (lines.team() - 1);
-    const bool exists = bundle < lines.bundles;
-    leads_ = exists && member == 0;
+    exists_ = bundle < lines.bundles;
+    leads_ = exists_ && member == 0;
+    first_line_ = bundle * kLines;
     first_ = (part * lines.part_steps) + member;
-    end_ = exists ? min(lines.steps, (part + 1) * lines.part_steps) : 0;
+    end_ = exists_ ? min(lines.steps, (part + 1) * lines.part_steps) : 0;
     origin_ = (int64_t{outer} * lines.length * lines.inner) + (column * kLines);
     result_ = (((int64_t{outer} * lines.parts) + part) * lines.inner) + (column * kLines);
     begin_kernel();
@@ -65,6 +73,10 @@ class Bundle {
 
   /// Whether a change that one pass makes to a value is seen by the next.
   __device__ bool resident() const { return lines_.part_steps <= Lines::kHeld * lines_.team(); }
+  /// The last block may have teams to spare.
+  __device__ bool exists() const { return exists_; }
+  /// In [outer, inner].
+  __device__ int first_line() const { return first_line_; }
   /// True in one member of each team.
   __device__ bool leads() const { return leads_; }
   /// Where the first line's result goes, in [outer, parts, inner].
@@ -156,7 +168,9 @@ class Bundle {
 
   const Lines& lines_;
   Input input_;
+  bool exists_;
   bool leads_;
+  int first_line_;
   int first_;
   int end_;
   int64_t origin_;

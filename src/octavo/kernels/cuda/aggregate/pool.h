@@ -5,7 +5,6 @@
 
 namespace octavo::cuda {
 
-/// Pools [samples, depth, rows, columns, channels].
 struct PoolWindows {
   static constexpr auto kName = "PoolWindows";
   enum class Kind : uint8_t {
@@ -17,13 +16,7 @@ struct PoolWindows {
   Kind kind = Kind::Max;
   RealInput x;
   RealOutput y;
-  WindowAxis depth;
-  WindowAxis rows;
-  WindowAxis columns;
-  int32_t channels = 0;
-  int width = 1;  ///< 1 or kPackWidth.
-  Divisor pixel_packs;
-  int32_t packs = 0;  ///< In the output.
+  Windows windows;
 };
 
 }  // namespace octavo::cuda

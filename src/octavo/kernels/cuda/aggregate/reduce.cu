@@ -6,13 +6,6 @@ namespace {
 
 using enum Walk;
 
-struct Itself {
-  template <class T>
-  __device__ T operator()(T value, int /*line*/, int /*position*/) const {
-    return value;
-  }
-};
-
 template <Walk kWalk>
 __global__ void __launch_bounds__(Lines::kMostThreads) sum_reals(const FoldReals job) {
   Bundle<kWalk, RealInput> bundle(job.lines, job.x);

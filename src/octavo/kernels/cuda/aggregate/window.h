@@ -23,4 +23,16 @@ struct WindowAxis {
   }
 };
 
+/// The windows over [samples, depth, rows, columns, channels], with a thread for each pack of
+/// neighbouring channels in the output.
+struct Windows {
+  WindowAxis depth;
+  WindowAxis rows;
+  WindowAxis columns;
+  int32_t channels = 0;
+  int width = 1;  ///< Of a pack: 1 or kPackWidth.
+  Divisor pixel_packs;
+  int32_t packs = 0;
+};
+
 }  // namespace octavo::cuda

@@ -1,0 +1,47 @@
+// Convolutions in which each channel has a filter of its own.
+#pragma once
+
+#include "octavo/kernels/cuda/aggregate/operands.h"
+#include "octavo/kernels/cuda/aggregate/window.h"
+#include "octavo/kernels/cuda/integer/epilogue.h"
+
+namespace octavo::cuda {
+
+/// Whether there is a kernel that walks down strips, for a square window without dilation on whole
+/// packs of channels.
+constexpr bool has_strip_kernel(int64_t size, int64_t stride) {
+  return ((size == 3 || size == 5) && stride <= 2) || (size == 7 && stride == 1);
+}
+
+/// A table has rows of 32-bit entries, one for each channel. Unless a job says otherwise, the rows
+/// hold each tap's weights, and then what the sums start from.
+struct DepthwiseLayer {
+  Windows windows;
+  bool in_strips = false;
+  RealInput x;
+  const std::byte* table = nullptr;
+  const std::byte* residual = nullptr;
+  std::byte* y = nullptr;
+};
+
+/// With a uint8 input and int32 sums.
+///
+/// In strips, a row of the window takes a row of the table for each four taps, as int8 from the
+/// lowest byte on. A tap that is left alone lies in byte `channel % 4` instead.
+struct DepthwiseIntegers {
+  static constexpr auto kName = "DepthwiseIntegers";
+  DepthwiseLayer layer;
+  Epilogue epilogue;
+};
+
+struct DepthwiseReals {
+  static constexpr auto kName = "DepthwiseReals";
+  DepthwiseLayer layer;  ///< In strips, its input is not quantized.
+  Format rounding;       ///< If quantized, sums are rounded to it before the residual is added.
+  Format residual;
+  UnaryFunction activation;
+  bool activates = false;
+  Format output;
+};
+
+}  // namespace octavo::cuda

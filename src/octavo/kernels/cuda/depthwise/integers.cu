@@ -1,0 +1,151 @@
+#include "octavo/kernels/cuda/aggregate/window.cuh"
+#include "octavo/kernels/cuda/depthwise/strips.cuh"
+#include "octavo/kernels/cuda/integer/epilogue.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+/// A word holds four channels of a pixel, but `dot_bytes` wants four pixels of a channel. Turning a
+/// row costs about one instruction for each window, and serves every row of the filter.
+template <int kSize, int kStride>
+class ByteFilter : public StripShape<kSize, kStride, kSize == 3 && kStride == 1 ? 4 : 2> {
+ public:
+  using ByteFilter::StripShape::kColumns;
+  using ByteFilter::StripShape::kSpan;
+  static constexpr int kWidth = 4;
+  static constexpr int kQuads = (kSize + 3) / 4;
+  using Row = std::array<uint32_t, kSpan>;
+  using Totals = std::array<Sums, kColumns>;
+  using Turned = std::array<Packs<uint32_t, kWidth, kQuads>, kColumns>;
+
+  __device__ __forceinline__ ByteFilter(const DepthwiseIntegers& job, int channel)
+      : job_(job), constants_(Channels::load(job.epilogue, channel)) {
+#pragma unroll
+    for (int i = 0; i < kSize * kQuads; ++i) {
+      weights_[i] = table_entries<uint32_t, kWidth>(job.layer, i, channel);
+    }
+  }
+
+  template <class Locate>
+  __device__ __forceinline__ Row load(const Locate& locate) const {
+    Row row;
+#pragma unroll
+    for (int x = 0; x < kSpan; ++x) {
+      row[x] = 0x01010101U * job_.layer.x.format.zero_point;
+      if (locate(x).present) row[x] = load_words<4>(job_.layer.x.data + locate(x).index).at[0];
+    }
+    return row;
+  }
+
+  __device__ Totals start() const { return {}; }
+
+  __device__ __forceinline__ Turned arrange(const Row& row) const {
+    Turned turned;
+#pragma unroll
+    for (int i = 0; i < kColumns * kQuads * kWidth; ++i) {
+      const int channel = i % kWidth;
+      const int quad = i / kWidth % kQuads;
+      const int column = i / kWidth / kQuads;
+      const int x = (column * kStride) + (4 * quad);
+      turned[column][quad][channel] = 4 * quad == kSize - 1 ? row[x] : four_pixels(row, x, channel);
+    }
+    return turned;
+  }
+
+  __device__ __forceinline__ void add(Totals& totals, const Turned& turned, int tap_row) const {
+#pragma unroll
+    for (int i = 0; i < kColumns * kQuads * kWidth; ++i) {
+      const int channel = i % kWidth;
+      const int column = i / kWidth % kColumns;
+      const int quad = i / kWidth / kColumns;
+      int32_t& sum = totals[column][channel];
+      sum = dot_bytes(turned[column][quad][channel],
+                      weights_[(tap_row * kQuads) + quad].at[channel], sum);
+    }
+  }
+
+  template <class Locate>
+  __device__ __forceinline__ void finish(const Totals& totals, const Locate& locate) const {
+    const Epilogue& epilogue = job_.epilogue;
+    const auto for_each_output = [&](const auto& work) {
+#pragma unroll
+      for (int x = 0; x < kColumns; ++x) work(constants_.scaled(totals[x]), locate(x));
+    };
+    const auto write_word = [&](uint32_t word, const Place& place) {
+      if (place.present) *reinterpret_cast<uint32_t*>(job_.layer.y + place.index) = word;
+    };
+    if (!epilogue.is_direct() || epilogue.has_residual) {
+      for_each_output([&](const Floats<4>& sums, const Place& place) {
+        if (!place.present) return;
+        cuda::finish<4>(epilogue, sums, {job_.layer.residual, job_.layer.y, place.index, 4, true});
+      });
+    } else if (epilogue.is_plain()) {
+      for_each_output([&](const Floats<4>& sums, const Place& place) {
+        write_word(finish_bytes<false, true>(epilogue, sums, 0), place);
+      });
+    } else {
+      for_each_output([&](const Floats<4>& sums, const Place& place) {
+        write_word(finish_bytes<false, false>(epilogue, sums, 0), place);
+      });
+    }
+  }
+
+ private:
+  /// One channel of the pixels from `x` on. Beyond the row it is garbage, where weights are 0. The
+  /// compiler shares the steps that neighbouring channels and windows have in common.
+  __device__ __forceinline__ static uint32_t four_pixels(const Row& row, int x, int channel) {
+    const auto at = [&](int pixel) { return row[min(pixel, kSpan - 1)]; };
+    const auto two_by_two = [&](int pixel) {
+      return __byte_perm(at(pixel), at(pixel + 1), channel < 2 ? 0x5140 : 0x7362);
+    };
+    const int even = x - (x % 2);
+    const uint32_t pixels =
+        __byte_perm(two_by_two(even), two_by_two(even + 2), channel % 2 == 0 ? 0x5410 : 0x7632);
+    return x == even ? pixels : __byte_perm(pixels, at(x + 3), 0x4321 + (channel << 12));
+  }
+
+  const DepthwiseIntegers& job_;
+  Channels constants_;
+  Pack<uint32_t, kWidth> weights_[kSize * kQuads];
+};
+
+template <int kWidth>
+__global__ void __launch_bounds__(kBlock) any_window(const DepthwiseIntegers job) {
+  const DepthwiseLayer& layer = job.layer;
+  const auto pack = static_cast<int>(thread_index());
+  const Neighbourhood<kWidth> window(layer.windows, pack);
+  const int channel = window.channel();
+  const Channels constants = Channels::load(job.epilogue, channel & ~3);
+  auto totals = table_entries<uint32_t, kWidth>(layer, taps_of(layer.windows), channel);
+  begin_kernel();
+  if (pack >= layer.windows.packs) return;
+  const auto add = [&](const auto& bytes, bool present, int tap) {
+    if (!present) return;
+    const auto weights = table_entries<uint32_t, kWidth>(layer, tap, channel);
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      totals.at[i] += (bytes[i] - layer.x.format.zero_point) * weights.at[i];
+    }
+  };
+  window.for_each_tap(PlainInput<uint8_t>{layer.x.data}, add);
+  // A lone channel is scaled as each of its four neighbours, and then picks its own result.
+  Sums sums;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) sums[i] = static_cast<int32_t>(totals.at[i % kWidth]);
+  Floats<4> scaled = constants.scaled(sums);
+#pragma unroll
+  for (int i = kWidth; i < 4; ++i) scaled[0] = channel % 4 == i ? scaled[i] : scaled[0];
+  finish<4>(job.epilogue, scaled,
+            {layer.residual, layer.y, int64_t{pack} * kWidth, kWidth, kWidth == 4});
+}
+
+}  // namespace
+
+OCTAVO_CUDA_JOB(DepthwiseIntegers) {
+  const Windows& windows = job.layer.windows;
+  if (job.layer.in_strips) return start_strips<ByteFilter>(stream, job);
+  start(stream, spread_grid(windows.packs), windows.width == 1 ? any_window<1> : any_window<4>,
+        job);
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,165 @@
+// The fast path of depthwise convolution, for any arithmetic.
+//
+// A thread keeps the weights of a few channels in registers, and walks down a strip a few outputs
+// wide. It reads each row of the input once, adds it to every row of the output that it bears on,
+// and has asked for the next rows by then.
+#pragma once
+
+#include <algorithm>
+
+#include "octavo/kernels/cuda/aggregate/operands.cuh"
+#include "octavo/kernels/cuda/depthwise/depthwise.h"
+
+namespace octavo::cuda {
+
+inline constexpr int kStripBlock = 128;
+
+/// Threads are numbered as [samples, down, across, packs].
+struct Strips {
+  Divisor packs;
+  Divisor across;
+  Divisor down;
+  int32_t height;
+  int64_t threads;
+};
+
+/// Tall strips read less twice, and short ones give more threads.
+template <class Filter>
+Strips strips_of(const Windows& windows) {
+  constexpr int64_t kBusyThreads = 96 << 10;
+  constexpr int64_t kTallest = 16;
+  const int64_t rows = windows.rows.output.value();
+  const int64_t columns = windows.columns.output.value();
+  const int64_t samples = windows.packs / (rows * columns * windows.pixel_packs.value());
+  const int64_t packs = windows.channels / Filter::kWidth;
+  const int64_t across = ceil_div(columns, Filter::kColumns);
+  const int64_t abreast = samples * across * packs;
+  const int64_t down =
+      ceil_div(rows, std::clamp<int64_t>(abreast * rows / kBusyThreads, 1, kTallest));
+  return {Divisor(packs), Divisor(across), Divisor(down),
+          static_cast<int32_t>(ceil_div(rows, down)), abreast * down};
+}
+
+/// The sizes that a Filter derives from.
+template <int kWindow, int kStep, int kOutputs>
+struct StripShape {
+  static constexpr int kSize = kWindow;
+  static constexpr int kStride = kStep;
+  static constexpr int kColumns = kOutputs;
+  static constexpr int kSpan = ((kColumns - 1) * kStride) + kSize;  ///< Input pixels in a row.
+};
+
+/// A Filter has a StripShape, `kWidth` channels, and:
+///
+///     Filter(job, channel)              loads the weights
+///     Row load(locate)                  asks for the pixels at `locate(0)` to `locate(kSpan - 1)`
+///     Totals start()                    the sums of a row of outputs, before any tap
+///     arrange(row)                      makes a row ready for `add`
+///     add(totals, arranged, tap_row)
+///     finish(totals, locate)            writes the outputs at `locate(0)` to `locate(kColumns -
+///     1)`
+template <class Filter, class Job>
+__global__ void __launch_bounds__(kStripBlock) walk_strips(const Job job, const Strips strips) {
+  constexpr int kSize = Filter::kSize;
+  constexpr int kStride = Filter::kStride;
+  constexpr int kShared = kSize - kStride;  // Input rows that a window has in common with the next.
+  constexpr int kOpen = (kSize + kStride - 1) / kStride;  // Output rows that an input row bears on.
+  const WindowAxis& rows = job.layer.windows.rows;
+  const WindowAxis& columns = job.layer.windows.columns;
+  const int channels = job.layer.windows.channels;
+
+  const auto [strip, pack] = strips.packs.divide(static_cast<int>(thread_index()));
+  const auto [band, across] = strips.across.divide(strip);
+  const auto [sample, down] = strips.down.divide(band);
+  const int channel = pack * Filter::kWidth;
+  const int column = across * Filter::kColumns;
+  int row = down * strips.height;
+  const int end = min(row + strips.height, rows.output.value());
+  const Filter filter(job, channel);
+
+  int y = rows.start(row);
+  const int left = columns.start(column);
+  int64_t from =
+      (((int64_t{(sample * rows.input) + y} * columns.input) + left) * channels) + channel;
+  int64_t to =
+      (((int64_t{(sample * rows.output.value()) + row} * columns.output.value()) + column) *
+       channels) +
+      channel;
+  const auto load_next_row = [&] {
+    const auto loaded = filter.load([&](int x) {
+      return Place{from + (int64_t{x} * channels), rows.contains(y) && columns.contains(left + x)};
+    });
+    ++y;
+    from += int64_t{columns.input} * channels;
+    return loaded;
+  };
+
+  begin_kernel();
+  if (thread_index() >= strips.threads || row >= end) return;
+  typename Filter::Row first[kShared];
+  typename Filter::Row next[kStride];
+#pragma unroll
+  for (auto& pixels : first) pixels = load_next_row();
+#pragma unroll
+  for (auto& pixels : next) pixels = load_next_row();
+
+  typename Filter::Totals totals[kOpen];
+#pragma unroll
+  for (auto& sums : totals) sums = filter.start();
+  // `tap_row` is the row's place in the window of the first open row of outputs.
+  const auto add = [&](const auto& arranged, int tap_row) {
+#pragma unroll
+    for (int i = 0; i < kOpen; ++i) {
+      if (tap_row >= i * kStride) filter.add(totals[i], arranged, tap_row - (i * kStride));
+    }
+  };
+#pragma unroll
+  for (int i = 0; i < kShared; ++i) add(filter.arrange(first[i]), i);
+
+#pragma unroll 1
+  for (; row < end; ++row, to += int64_t{columns.output.value()} * channels) {
+#pragma unroll
+    for (int i = 0; i < kStride; ++i) {
+      const auto arranged = filter.arrange(next[i]);
+      if (row + 1 < end) next[i] = load_next_row();
+      add(arranged, kShared + i);
+    }
+    filter.finish(totals[0], [&](int x) {
+      return Place{to + (int64_t{x} * channels), column + x < columns.output.value()};
+    });
+#pragma unroll
+    for (int i = 0; i + 1 < kOpen; ++i) totals[i] = totals[i + 1];
+    totals[kOpen - 1] = filter.start();
+  }
+}
+
+/// Starts the kernel for the layer's window. See `has_strip_kernel`.
+template <template <int, int> class Filter, class Job>
+void start_strips(Stream& stream, const Job& job) {
+  const auto start_with = [&]<class Chosen>(std::type_identity<Chosen>) {
+    const Strips strips = strips_of<Chosen>(job.layer.windows);
+    start(stream, {ceil_div(strips.threads, kStripBlock), kStripBlock}, walk_strips<Chosen, Job>,
+          job, strips);
+  };
+  const WindowAxis& rows = job.layer.windows.rows;
+  if (rows.size == 3 && rows.stride == 1) return start_with(std::type_identity<Filter<3, 1>>());
+  if (rows.size == 3) return start_with(std::type_identity<Filter<3, 2>>());
+  if (rows.size == 5 && rows.stride == 1) return start_with(std::type_identity<Filter<5, 1>>());
+  if (rows.size == 5) return start_with(std::type_identity<Filter<5, 2>>());
+  start_with(std::type_identity<Filter<7, 1>>());
+}
+
+/// The entries of some neighbouring channels in one row of the layer's table.
+template <class T, int kWidth>
+__device__ __forceinline__ Pack<T, kWidth> table_entries(const DepthwiseLayer& layer, int row,
+                                                         int channel) {
+  const T* entries = reinterpret_cast<const T*>(layer.table);
+  return *reinterpret_cast<const Pack<T, kWidth>*>(
+      entries + (int64_t{row} * layer.windows.channels) + channel);
+}
+
+__device__ __forceinline__ int taps_of(const Windows& windows) {
+  return windows.depth.size * windows.rows.size * windows.columns.size;
+}
+
+}  // namespace octavo::cuda
