@@ -27,8 +27,10 @@ add_library(gpu_main OBJECT support/gpu_main.cc)
 target_link_libraries(gpu_main PRIVATE octavo_device GTest::gmock)
 octavo_test_options(gpu_main)
 
+add_custom_target(gpu_tests)
 function(octavo_gpu_test folder module)
   octavo_test_program(${ARGV} gpu_main)
+  add_dependencies(gpu_tests ${module}_test)
   add_test(NAME ${module}_emulated COMMAND ${module}_test --gtest_brief=1)
   set_tests_properties(${module}_emulated PROPERTIES
     ENVIRONMENT LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/emulator)

@@ -7,6 +7,10 @@ from devices import why_no_cuda  # noqa: E402
 from helpers import node, normal, save_classifier, save_model, value  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--require-cuda", action="store_true", help="fail, not skip, without a device")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a GPU, or the emulator in LD_LIBRARY_PATH")
 
@@ -15,7 +19,7 @@ def pytest_configure(config):
 def skip_without_cuda(request, tmp_path_factory):
     marked = request.node.get_closest_marker("cuda")
     if marked and (reason := why_no_cuda(tmp_path_factory.getbasetemp())):
-        pytest.skip(reason)
+        (pytest.fail if request.config.getoption("--require-cuda") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
