@@ -9,6 +9,14 @@
 namespace octavo::cuda {
 namespace {
 
+void require_at_most(int64_t count, int64_t most) {
+  if (count <= most) return;
+  unsupported(
+      "its kernel on the GPU counts to {}, but this needs {}; use a smaller batch, or the device "
+      "'cpu'",
+      most, count);
+}
+
 bool takes_integers(const Node& node) {
   const auto* reduce = node.as<op::Reduce>();
   return reduce != nullptr ? reduce->kind != op::Reduce::Kind::Mean
@@ -49,7 +57,11 @@ std::optional<GpuStep> step_for(const Lowering& lowering, const Sink& sink, cons
   const bool exact =
       integers || node.is<op::ArgReduce>() || (selects(node) && input == step.output);
   return GpuStep{{input.quantized() ? "aggregate uint8" : "aggregate", inputs,
-                  [=](const Operands& operands) { return plan(step, op, operands); }, &node},
+                  [=](const Operands& operands) {
+                    require_indexable(operands);
+                    return plan(step, op, operands);
+                  },
+                  &node},
                  exact ? Agreement::Exact : Agreement::Close};
 }
 
@@ -74,14 +86,14 @@ Launch Chain::finish(std::string tactic) const {
 }
 
 int32_t narrow_count(int64_t count) {
-  constexpr int64_t kMost = int64_t{1} << 30;
-  if (count >= kMost) {
-    unsupported(
-        "a kernel on the GPU counts to {}, but this needs {}; use a smaller batch, or the "
-        "device 'cpu'",
-        kMost - 1, count);
-  }
+  require_at_most(count, (1 << 30) - 1);
   return static_cast<int32_t>(count);
+}
+
+void require_indexable(const Operands& operands) {
+  for (const Fact* fact : {&operands.inputs[0], &operands.outputs[0]}) {
+    require_at_most(element_count(fact->shape()), UINT32_MAX);
+  }
 }
 
 Lines lines_of(std::span<const int64_t> shape, size_t first, size_t last,

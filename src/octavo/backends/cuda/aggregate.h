@@ -40,6 +40,8 @@ class Chain {
 
 /// A count that kernels keep in 32 bits. Throws an UnsupportedError if it is too large.
 int32_t narrow_count(int64_t count);
+/// The same for the elements of the first input and output, which are numbered without a sign.
+void require_indexable(const Operands& operands);
 
 /// The lines along the axes from `first` to `last`, inclusive, which count as one.
 Lines lines_of(std::span<const int64_t> shape, size_t first, size_t last,

@@ -68,6 +68,7 @@ Step step_for(std::string name, const LayerGroup& group, const Source& input, bo
       [=, window = group.shared.layer->as<op::Conv>()->window,
        has_residual = group.residual.has_value(),
        constant = std::make_shared<GpuConstant>(std::move(table))](const Operands& operands) {
+        require_indexable(operands);
         auto prepared = make_job();
         prepared.layer = {windows_of(window, operands, operands.outputs[0].shape().back()),
                           in_strips,

@@ -62,11 +62,12 @@ class Bundle {
     const int member = (thread >> lines.lane_bits) & (lines.team() - 1);
     exists_ = bundle < lines.bundles;
     leads_ = exists_ && member == 0;
-    first_line_ = bundle * kLines;
+    number_ = bundle;
     first_ = (part * lines.part_steps) + member;
     end_ = exists_ ? min(lines.steps, (part + 1) * lines.part_steps) : 0;
-    origin_ = (int64_t{outer} * lines.length * lines.inner) + (column * kLines);
-    result_ = (((int64_t{outer} * lines.parts) + part) * lines.inner) + (column * kLines);
+    const Index stride = lines.side_by_side.value();
+    origin_ = (outer * stride * lines.steps) + column;
+    result_ = (outer * stride * lines.parts) + (part * stride) + column;
     begin_kernel();
     if (resident()) fetch(first_);
   }
@@ -75,12 +76,12 @@ class Bundle {
   __device__ bool resident() const { return lines_.part_steps <= Lines::kHeld * lines_.team(); }
   /// The last block may have teams to spare.
   __device__ bool exists() const { return exists_; }
-  /// In [outer, inner].
-  __device__ int first_line() const { return first_line_; }
   /// True in one member of each team.
   __device__ bool leads() const { return leads_; }
-  /// Where the first line's result goes, in [outer, parts, inner].
-  __device__ int64_t result_index() const { return result_; }
+  /// Of the pack in [outer, inner] that has an element for each line.
+  __device__ int number() const { return number_; }
+  /// The same in [outer, parts, inner].
+  __device__ Index result_index() const { return result_; }
   /// The elements of each line that the team takes.
   __device__ int part_length() const {
     const int steps = end_ - (static_cast<int>(blockIdx.y) * lines_.part_steps);
@@ -107,19 +108,19 @@ class Bundle {
     return totals;
   }
 
-  /// Writes each pack after `change(pack, position of its first element)`.
+  /// Writes each pack after `change(pack, its number in the bundle)`.
   template <class Change>
   __device__ __forceinline__ void map(const RealOutput& output, const Change& change) {
     const QuickOutput quick(output);
     for_each_pack([&](Floats<kWidth>& pack, int step) {
-      change(pack, kWalk == Walk::Along ? step * kWidth : step);
+      change(pack, step);
       quick.write(index_of(step), pack);
     });
   }
 
  private:
-  __device__ int64_t index_of(int step) const {
-    return origin_ + (int64_t{step} * (kWalk == Walk::Along ? kWidth : lines_.inner));
+  __device__ Index index_of(Index step) const {
+    return origin_ + (kWalk == Walk::Along ? step : step * lines_.side_by_side.value());
   }
 
   __device__ __forceinline__ void fetch(int first) {
@@ -170,11 +171,11 @@ class Bundle {
   Input input_;
   bool exists_;
   bool leads_;
-  int first_line_;
+  int number_;
   int first_;
   int end_;
-  int64_t origin_;
-  int64_t result_;
+  Index origin_;
+  Index result_;
   Packs<Value, kWidth, Lines::kHeld> held_;
 };
 

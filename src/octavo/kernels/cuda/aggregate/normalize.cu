@@ -56,9 +56,9 @@ __global__ void __launch_bounds__(Lines::kMostThreads) normalize_lines(const Nor
   const Moments moments = measure(bundle).at[0];
   const float factor =
       rsqrtf((moments.squares / static_cast<float>(job.lines.length)) + job.epsilon);
-  bundle.map(job.y, [&](Floats<kWidth>& pack, int position) {
-    const auto scale = read<kWidth>(job.scale, position);
-    const auto bias = read<kWidth>(job.bias, position);
+  bundle.map(job.y, [&](Floats<kWidth>& pack, int step) {
+    const auto scale = read<kWidth>(job.scale, step);
+    const auto bias = read<kWidth>(job.bias, step);
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       pack[i] = fmaf((pack[i] - moments.mean) * factor, scale[i], bias[i]);
@@ -70,9 +70,8 @@ template <Walk kWalk>
 __global__ void __launch_bounds__(Lines::kMostThreads) measure_parts(const NormalizeGroups job) {
   Bundle<kWalk, RealInput> bundle(job.lines, job.x);
   auto moments = measure(bundle);
-  if (bundle.leads()) {
-    *reinterpret_cast<decltype(moments)*>(job.moments + bundle.result_index()) = moments;
-  }
+  if (bundle.leads())
+    reinterpret_cast<decltype(moments)*>(job.moments)[bundle.result_index()] = moments;
 }
 
 /// A warp merges the parts of each of a group's channels.
@@ -115,8 +114,9 @@ __global__ void __launch_bounds__(Lines::kMostThreads) scale_groups(const Normal
   Pixels bundle(job.lines, job.x);
   if (!bundle.exists()) return;
   const auto scalings =
-      *reinterpret_cast<const Pack<Scaling, Pixels::kLines>*>(job.scalings + bundle.first_line());
-  const auto bias = read<Pixels::kLines>(job.bias, bundle.first_line() % job.lines.inner);
+      reinterpret_cast<const Pack<Scaling, Pixels::kLines>*>(job.scalings)[bundle.number()];
+  const auto bias =
+      read<Pixels::kLines>(job.bias, job.lines.side_by_side.divide(bundle.number()).remainder);
   bundle.map(job.y, [&](auto& pack, int) {
 #pragma unroll
     for (int i = 0; i < Pixels::kWidth; ++i) {
@@ -136,8 +136,8 @@ __global__ void normalize_responses(const NormalizeResponses job) {
   Floats<1> value = read<1>(job.x, index);
   float squares = 0;
   for (int first = index - min(job.before, channel); first <= last; first += kAtOnce) {
-    const auto neighbours =
-        gather<1, kAtOnce>(job.x, [&](int k) { return Place{first + k, first + k <= last}; });
+    const auto neighbours = gather<1, kAtOnce>(
+        job.x, [&](int k) { return Place{static_cast<Index>(first + k), first + k <= last}; });
 #pragma unroll
     for (int k = 0; k < kAtOnce; ++k) {
       if (first + k <= last) squares = fmaf(neighbours[k][0], neighbours[k][0], squares);

@@ -13,17 +13,21 @@ namespace octavo::cuda {
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
+/// The number of a pack in its tensor. With 32 bits, an address is one instruction. It may wrap on
+/// the way to a pack that exists.
+using Index = uint32_t;
+
 template <int kBytes>
 using Words = Pack<uint32_t, (kBytes + 3) / 4>;
 
 template <int kBytes>
-__device__ __forceinline__ Words<kBytes> load_words(const std::byte* address) {
+__device__ __forceinline__ Words<kBytes> load_words(const std::byte* tensor, Index pack) {
   if constexpr (kBytes == 1) {
-    return {{*reinterpret_cast<const uint8_t*>(address)}};
+    return {{reinterpret_cast<const uint8_t*>(tensor)[pack]}};
   } else if constexpr (kBytes == 2) {
-    return {{*reinterpret_cast<const uint16_t*>(address)}};
+    return {{reinterpret_cast<const uint16_t*>(tensor)[pack]}};
   } else {
-    return *reinterpret_cast<const Words<kBytes>*>(address);
+    return reinterpret_cast<const Words<kBytes>*>(tensor)[pack];
   }
 }
 
@@ -99,9 +103,9 @@ uint32_t value_of(const PlainInput<T>&);
 template <class Input>
 using ValueOf = decltype(value_of(Input()));
 
-/// The first element of a pack, which is read only if it is `present`.
+/// A pack, which is touched only if it is `present`.
 struct Place {
-  int64_t index;
+  Index index;
   bool present = true;
 };
 
@@ -117,8 +121,8 @@ __device__ __forceinline__ auto gather(const Input& input, const Locate& locate)
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
       const Place place = locate(k);
-      const std::byte* address = input.data + (place.index * Decoder::kSize);
-      if (place.present) words[k] = load_words<kWidth * Decoder::kSize>(address);
+
+      if (place.present) words[k] = load_words<kWidth * Decoder::kSize>(input.data, place.index);
     }
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
@@ -130,18 +134,18 @@ __device__ __forceinline__ auto gather(const Input& input, const Locate& locate)
 }
 
 template <int kWidth, class Input>
-__device__ __forceinline__ auto read(const Input& input, int64_t first) {
-  return gather<kWidth, 1>(input, [&](int) { return Place{first}; })[0];
+__device__ __forceinline__ auto read(const Input& input, Index pack) {
+  return gather<kWidth, 1>(input, [&](int) { return Place{pack}; })[0];
 }
 
 template <size_t kWidth>
-__device__ __forceinline__ void write(const RealOutput& output, int64_t first,
+__device__ __forceinline__ void write(const RealOutput& output, Index pack,
                                       const std::array<float, kWidth>& values) {
-  store<kWidth>(output.format, output.data, first, values);
+  store<kWidth>(output.format, output.data, int64_t{pack} * kWidth, values);
 }
 
 /// Wraps.
-__device__ __forceinline__ void write(const IntegerOutput& output, int64_t index,
+__device__ __forceinline__ void write(const IntegerOutput& output, Index index,
                                       const std::array<int64_t, 1>& value) {
   if (output.size == 8) {
     reinterpret_cast<int64_t*>(output.data)[index] = value[0];
@@ -159,12 +163,12 @@ class QuickOutput {
       : output_(output), steps_in_one_(1 / output.format.scale) {}
 
   template <size_t kWidth>
-  __device__ __forceinline__ void write(int64_t first, std::array<float, kWidth> values) const {
-    if (!output_.format.quantized()) return cuda::write(output_, first, values);
+  __device__ __forceinline__ void write(Index pack, std::array<float, kWidth> values) const {
+    if (!output_.format.quantized()) return cuda::write(output_, pack, values);
     const auto zero_point = static_cast<float>(output_.format.zero_point);
 #pragma unroll
     for (float& value : values) value = fmaf(value, steps_in_one_, zero_point);
-    store_steps<kWidth>(output_.data, first, values);
+    store_steps<kWidth>(output_.data, int64_t{pack} * kWidth, values);
   }
 
  private:

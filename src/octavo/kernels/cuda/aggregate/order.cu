@@ -15,13 +15,13 @@ __device__ __forceinline__ void accumulate(const RunningSums& job, const Input& 
   const Numbers& numbers = job.numbers;
   if (thread_index() / kTeam >= numbers.lines) return;
   const auto member = static_cast<int>(threadIdx.x % kTeam);
-  const int64_t origin = numbers.origin(static_cast<int>(thread_index() / kTeam), numbers.length);
+  const auto line = static_cast<int>(thread_index() / kTeam);
   Total carried = 0;
   for (int first = 0; first < numbers.length; first += kAtOnce * kTeam) {
     const auto locate = [&](int k) {
       const int step = first + (k * kTeam) + member;
-      const int64_t position = job.reverse ? numbers.length - 1 - step : step;
-      return Place{origin + (position * numbers.inner.value()), step < numbers.length};
+      const int position = job.reverse ? numbers.length - 1 - step : step;
+      return Place{numbers.index(line, position, numbers.length), step < numbers.length};
     };
     const auto values = gather<1, kAtOnce>(x, locate);
 #pragma unroll
@@ -72,9 +72,8 @@ __device__ void keep(const SelectBest& job, const Runs& runs, int line, int run,
     runs.candidates[(int64_t{line} * numbers.length) + (run * runs.span) + place] = candidate;
     return;
   }
-  const int64_t stride = numbers.inner.value();
-  const int64_t from = numbers.origin(line, numbers.length) + (candidate.index * stride);
-  const int64_t to = numbers.origin(line, job.k) + (place * stride);
+  const Index from = numbers.index(line, candidate.index, numbers.length);
+  const Index to = numbers.index(line, place, job.k);
   job.indices[to] = candidate.index;
   if (numbers.integer_size == 0) return write(numbers.y, to, read<1>(numbers.x, from));
   write(IntegerOutput{numbers.y.data, numbers.integer_size}, to,
@@ -93,7 +92,7 @@ __global__ void __launch_bounds__(SelectBest::kLongestRun / 2)
     const int64_t index = (run * runs.span) + i;
     sorted[i] = {INT64_MAX, index};
     if (index >= numbers.length) continue;
-    const int64_t at = numbers.origin(line, numbers.length) + (index * numbers.inner.value());
+    const Index at = numbers.index(line, index, numbers.length);
     const int64_t rank = numbers.integer_size == 0
                              ? rank_of(read<1>(numbers.x, at)[0])
                              : read<1>(IntegerInput{numbers.x.data, numbers.integer_size}, at)[0];

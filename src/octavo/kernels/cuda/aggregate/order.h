@@ -15,10 +15,10 @@ struct Numbers {
   int32_t length = 0;
   Divisor inner;
 
-  /// Where a line starts in a tensor whose lines have `elements`.
-  constexpr int64_t origin(int32_t line, int32_t elements) const {
+  /// Where an element lies in a tensor whose lines have `elements`.
+  constexpr uint32_t index(int32_t line, int64_t position, uint32_t elements) const {
     const auto [outer, column] = inner.divide(line);
-    return (int64_t{outer} * elements * inner.value()) + column;
+    return (((outer * elements) + static_cast<uint32_t>(position)) * inner.value()) + column;
   }
 };
 

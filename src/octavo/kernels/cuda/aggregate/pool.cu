@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kBlock) pool_reals(const PoolWindows job) {
 #pragma unroll
     for (float& total : totals) total *= share;
   }
-  write(job.y, int64_t{pack} * kWidth, totals);
+  write(job.y, pack, totals);
 }
 
 template <int kWidth>

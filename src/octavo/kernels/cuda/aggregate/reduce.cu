@@ -84,7 +84,7 @@ __device__ __forceinline__ void find_in(const FindExtremes& job, const Input& in
         }
       });
   if (!bundle.leads()) return;
-  int64_t* y = job.y + bundle.result_index();
+  int64_t* y = job.y + (bundle.result_index() * bundle.kLines);
 #pragma unroll
   for (const Entry& entry : best) *y++ = entry.precedence ^ turned;
 }

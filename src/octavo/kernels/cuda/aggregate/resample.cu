@@ -6,12 +6,12 @@ namespace {
 
 using TapPair = FilterAxes::TapPair;
 
-/// One image of [rows, columns, inner], from some element of its first pixel on.
+/// One image of [rows, columns, inner], from some pack of its first pixel on.
 struct Image {
   RealInput tensor;
-  int64_t origin;
+  Index origin;
   int columns;
-  int inner;
+  Index inner_packs;
 
   /// Adds the four pixels where two rows cross two columns.
   template <size_t kWidth>
@@ -20,7 +20,7 @@ struct Image {
     const auto weight = [&](int k) { return down.at[k / 2].weight * across.at[k % 2].weight; };
     const auto pixels = gather<kWidth, 4>(tensor, [&](int k) {
       const int pixel = (down.at[k / 2].index * columns) + across.at[k % 2].index;
-      return Place{origin + (int64_t{pixel} * inner), weight(k) != 0};
+      return Place{origin + (pixel * inner_packs), weight(k) != 0};
     });
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
@@ -38,9 +38,9 @@ __global__ void __launch_bounds__(kBlock) filter_axes(const FilterAxes job) {
   const auto [pixel, element] = job.inner_packs.divide(pack);
   const auto [line, column] = job.columns.output.divide(pixel);
   const auto [outer, row] = job.rows.output.divide(line);
-  const int inner = job.inner_packs.value() * kWidth;
-  const int64_t origin = int64_t{outer} * (job.rows.input * job.columns.input) * inner;
-  const Image image = {job.x, origin + (element * kWidth), job.columns.input, inner};
+  const Index inner = job.inner_packs.value();
+  const Index origin = outer * inner * job.rows.input * job.columns.input;
+  const Image image = {job.x, origin + element, job.columns.input, inner};
   Floats<kWidth> sums = {};
 #pragma unroll 1
   for (int i = 0; i < job.rows.pairs; ++i) {
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kBlock) filter_axes(const FilterAxes job) {
       image.add_to(sums, down, across);
     }
   }
-  QuickOutput(job.y).write(int64_t{pack} * kWidth, sums);
+  QuickOutput(job.y).write(pack, sums);
 }
 
 /// The pixels on either side of a coordinate. In double, so that it picks the pixels that the CPU
@@ -78,14 +78,13 @@ __global__ void __launch_bounds__(kBlock) sample_grid(const SampleGrid job) {
   const auto pack = static_cast<int>(thread_index());
   if (pack >= job.packs) return;
   const auto [pixel, channel] = job.pixel_packs.divide(pack);
-  const int channels = job.pixel_packs.value() * kWidth;
-  const int64_t origin =
-      int64_t{job.points.divide(pixel).quotient} * (job.rows * job.columns) * channels;
-  const Floats<2> point = read<2>(job.grid, int64_t{pixel} * 2);
+  const Index inner = job.pixel_packs.value();
+  const Index origin = job.points.divide(pixel).quotient * inner * job.rows * job.columns;
+  const Floats<2> point = read<2>(job.grid, pixel);
   Floats<kWidth> sums = {};
-  Image{job.x, origin + (channel * kWidth), job.columns, channels}.add_to(
+  Image{job.x, origin + channel, job.columns, inner}.add_to(
       sums, taps_around(job, point[1], job.rows), taps_around(job, point[0], job.columns));
-  write(job.y, int64_t{pack} * kWidth, sums);
+  write(job.y, pack, sums);
 }
 
 }  // namespace

@@ -14,14 +14,15 @@ class Neighbourhood {
     const auto [line, column] = windows.columns.output.divide(pixel);
     const auto [plane, row] = windows.rows.output.divide(line);
     const auto [sample, layer] = windows.depth.output.divide(plane);
-    channel_ = channel * kWidth;
+    pack_ = channel;
     sample_ = sample;
     front_ = windows.depth.start(layer);
     top_ = windows.rows.start(row);
     left_ = windows.columns.start(column);
   }
 
-  __device__ int channel() const { return channel_; }
+  /// Among the packs of a pixel.
+  __device__ int pack() const { return pack_; }
 
   /// Calls `visit(pack, present, index in the window)` for each tap in the input, and for some
   /// others. They are read in squares, so that the commonest windows wait for memory once.
@@ -63,10 +64,11 @@ class Neighbourhood {
     const int plane = (sample_ * windows_.depth.input) + front_ + (layer * windows_.depth.dilation);
     const int top = top_ + (row * rows.dilation);
     const int left = left_ + (column * columns.dilation);
-    const int64_t pixel = (int64_t{(plane * rows.input) + top} * columns.input) + left;
-    const int64_t corner = (pixel * windows_.channels) + channel_;
-    const int64_t down = int64_t{rows.dilation} * columns.input * windows_.channels;
-    const int64_t across = int64_t{columns.dilation} * windows_.channels;
+    const Index pixel_packs = windows_.pixel_packs.value();
+    const Index row_packs = pixel_packs * columns.input;
+    const Index corner = (((plane * rows.input) + top) * row_packs) + (left * pixel_packs) + pack_;
+    const Index down = rows.dilation * row_packs;
+    const Index across = columns.dilation * pixel_packs;
     const auto locate = [&](int k) {
       const int i = k / kSide;
       const int j = k % kSide;
@@ -84,7 +86,7 @@ class Neighbourhood {
   }
 
   const Windows& windows_;
-  int channel_;
+  int pack_;
   int sample_;
   int front_;
   int top_;

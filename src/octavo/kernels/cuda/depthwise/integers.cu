@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "octavo/kernels/cuda/aggregate/window.cuh"
 #include "octavo/kernels/cuda/depthwise/strips.cuh"
 #include "octavo/kernels/cuda/integer/epilogue.cuh"
@@ -18,11 +20,14 @@ class ByteFilter : public StripShape<kSize, kStride, kSize == 3 && kStride == 1 
   using Totals = std::array<Sums, kColumns>;
   using Turned = std::array<Packs<uint32_t, kWidth, kQuads>, kColumns>;
 
-  __device__ __forceinline__ ByteFilter(const DepthwiseIntegers& job, int channel)
-      : job_(job), constants_(Channels::load(job.epilogue, channel)) {
+  __device__ __forceinline__ ByteFilter(const DepthwiseIntegers& job, int pack)
+      : job_(job), constants_(Channels::load(job.epilogue, pack * kWidth)) {
+    // Starting from these saves adding them.
+    const int4 initial = std::exchange(constants_.initial, {});
+    initial_ = {initial.x, initial.y, initial.z, initial.w};
 #pragma unroll
     for (int i = 0; i < kSize * kQuads; ++i) {
-      weights_[i] = table_entries<uint32_t, kWidth>(job.layer, i, channel);
+      weights_[i] = table_entries<uint32_t, kWidth>(job.layer, i, pack);
     }
   }
 
@@ -32,12 +37,17 @@ class ByteFilter : public StripShape<kSize, kStride, kSize == 3 && kStride == 1 
 #pragma unroll
     for (int x = 0; x < kSpan; ++x) {
       row[x] = 0x01010101U * job_.layer.x.format.zero_point;
-      if (locate(x).present) row[x] = load_words<4>(job_.layer.x.data + locate(x).index).at[0];
+      if (locate(x).present) row[x] = load_words<4>(job_.layer.x.data, locate(x).index).at[0];
     }
     return row;
   }
 
-  __device__ Totals start() const { return {}; }
+  __device__ Totals start() const {
+    Totals totals;
+#pragma unroll
+    for (Sums& sums : totals) sums = initial_;
+    return totals;
+  }
 
   __device__ __forceinline__ Turned arrange(const Row& row) const {
     Turned turned;
@@ -72,12 +82,13 @@ class ByteFilter : public StripShape<kSize, kStride, kSize == 3 && kStride == 1 
       for (int x = 0; x < kColumns; ++x) work(constants_.scaled(totals[x]), locate(x));
     };
     const auto write_word = [&](uint32_t word, const Place& place) {
-      if (place.present) *reinterpret_cast<uint32_t*>(job_.layer.y + place.index) = word;
+      if (place.present) reinterpret_cast<uint32_t*>(job_.layer.y)[place.index] = word;
     };
     if (!epilogue.is_direct() || epilogue.has_residual) {
       for_each_output([&](const Floats<4>& sums, const Place& place) {
         if (!place.present) return;
-        cuda::finish<4>(epilogue, sums, {job_.layer.residual, job_.layer.y, place.index, 4, true});
+        cuda::finish<4>(epilogue, sums,
+                        {job_.layer.residual, job_.layer.y, int64_t{place.index} * 4, 4, true});
       });
     } else if (epilogue.is_plain()) {
       for_each_output([&](const Floats<4>& sums, const Place& place) {
@@ -106,6 +117,7 @@ class ByteFilter : public StripShape<kSize, kStride, kSize == 3 && kStride == 1 
 
   const DepthwiseIntegers& job_;
   Channels constants_;
+  Sums initial_;
   Pack<uint32_t, kWidth> weights_[kSize * kQuads];
 };
 
@@ -114,14 +126,14 @@ __global__ void __launch_bounds__(kBlock) any_window(const DepthwiseIntegers job
   const DepthwiseLayer& layer = job.layer;
   const auto pack = static_cast<int>(thread_index());
   const Neighbourhood<kWidth> window(layer.windows, pack);
-  const int channel = window.channel();
+  const int channel = window.pack() * kWidth;
   const Channels constants = Channels::load(job.epilogue, channel & ~3);
-  auto totals = table_entries<uint32_t, kWidth>(layer, taps_of(layer.windows), channel);
+  auto totals = table_entries<uint32_t, kWidth>(layer, taps_of(layer.windows), window.pack());
   begin_kernel();
   if (pack >= layer.windows.packs) return;
   const auto add = [&](const auto& bytes, bool present, int tap) {
     if (!present) return;
-    const auto weights = table_entries<uint32_t, kWidth>(layer, tap, channel);
+    const auto weights = table_entries<uint32_t, kWidth>(layer, tap, window.pack());
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       totals.at[i] += (bytes[i] - layer.x.format.zero_point) * weights.at[i];

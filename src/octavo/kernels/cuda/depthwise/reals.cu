@@ -43,10 +43,10 @@ class RealFilter : public StripShape<kSize, kStride, kSize == 5 && kStride == 1 
   using Totals = Floats<kColumns * kWidth>;
   using Pixels = Floats<kSpan * kWidth>;
 
-  __device__ __forceinline__ RealFilter(const DepthwiseReals& job, int channel) : job_(job) {
+  __device__ __forceinline__ RealFilter(const DepthwiseReals& job, int pack) : job_(job) {
 #pragma unroll
     for (int i = 0; i <= kSize * kSize; ++i) {
-      table_[i] = table_entries<float, kWidth>(job.layer, i, channel);
+      table_[i] = table_entries<float, kWidth>(job.layer, i, pack);
     }
   }
 
@@ -57,8 +57,7 @@ class RealFilter : public StripShape<kSize, kStride, kSize == 5 && kStride == 1 
 #pragma unroll
       for (int x = 0; x < kSpan; ++x) {
         if (!locate(x).present) continue;
-        const auto words =
-            load_words<kBytes * kWidth>(job_.layer.x.data + (locate(x).index * kBytes));
+        const auto words = load_words<kBytes * kWidth>(job_.layer.x.data, locate(x).index);
 #pragma unroll
         for (int i = 0; i < kBytes * kWidth / 4; ++i) row[x].at[i] = words.at[i];
       }
@@ -121,7 +120,7 @@ __global__ void __launch_bounds__(kBlock) any_window(const DepthwiseReals job) {
   const DepthwiseLayer& layer = job.layer;
   const auto pack = static_cast<int>(thread_index());
   const Neighbourhood<kWidth> window(layer.windows, pack);
-  const auto bias = table_entries<float, kWidth>(layer, taps_of(layer.windows), window.channel());
+  const auto bias = table_entries<float, kWidth>(layer, taps_of(layer.windows), window.pack());
   begin_kernel();
   if (pack >= layer.windows.packs) return;
   Floats<kWidth> sums;
@@ -129,11 +128,11 @@ __global__ void __launch_bounds__(kBlock) any_window(const DepthwiseReals job) {
   for (int i = 0; i < kWidth; ++i) sums[i] = bias.at[i];
   window.for_each_tap(layer.x, [&](const Floats<kWidth>& values, bool present, int tap) {
     if (!present) return;
-    const auto weights = table_entries<float, kWidth>(layer, tap, window.channel());
+    const auto weights = table_entries<float, kWidth>(layer, tap, window.pack());
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) sums[i] = fmaf(values[i], weights.at[i], sums[i]);
   });
-  finish_reals<kWidth, 1>(job, sums, [&](int) { return Place{int64_t{pack} * kWidth}; });
+  finish_reals<kWidth, 1>(job, sums, [&](int) { return Place{static_cast<Index>(pack)}; });
 }
 
 }  // namespace

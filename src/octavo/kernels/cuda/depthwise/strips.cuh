@@ -51,7 +51,7 @@ struct StripShape {
 
 /// A Filter has a StripShape, `kWidth` channels, and:
 ///
-///     Filter(job, channel)              loads the weights
+///     Filter(job, pack)                 loads the weights
 ///     Row load(locate)                  asks for the pixels at `locate(0)` to `locate(kSpan - 1)`
 ///     Totals start()                    the sums of a row of outputs, before any tap
 ///     arrange(row)                      makes a row ready for `add`
@@ -66,31 +66,29 @@ __global__ void __launch_bounds__(kStripBlock) walk_strips(const Job job, const 
   constexpr int kOpen = (kSize + kStride - 1) / kStride;  // Output rows that an input row bears on.
   const WindowAxis& rows = job.layer.windows.rows;
   const WindowAxis& columns = job.layer.windows.columns;
-  const int channels = job.layer.windows.channels;
+  const Index packs = strips.packs.value();
 
   const auto [strip, pack] = strips.packs.divide(static_cast<int>(thread_index()));
   const auto [band, across] = strips.across.divide(strip);
   const auto [sample, down] = strips.down.divide(band);
-  const int channel = pack * Filter::kWidth;
+
   const int column = across * Filter::kColumns;
   int row = down * strips.height;
   const int end = min(row + strips.height, rows.output.value());
-  const Filter filter(job, channel);
+  const Filter filter(job, pack);
 
   int y = rows.start(row);
   const int left = columns.start(column);
-  int64_t from =
-      (((int64_t{(sample * rows.input) + y} * columns.input) + left) * channels) + channel;
-  int64_t to =
-      (((int64_t{(sample * rows.output.value()) + row} * columns.output.value()) + column) *
-       channels) +
-      channel;
+  const Index input_row = packs * columns.input;
+  const Index output_row = packs * columns.output.value();
+  Index from = (((sample * rows.input) + y) * input_row) + (left * packs) + pack;
+  Index to = (((sample * rows.output.value()) + row) * output_row) + (column * packs) + pack;
   const auto load_next_row = [&] {
     const auto loaded = filter.load([&](int x) {
-      return Place{from + (int64_t{x} * channels), rows.contains(y) && columns.contains(left + x)};
+      return Place{from + (x * packs), rows.contains(y) && columns.contains(left + x)};
     });
     ++y;
-    from += int64_t{columns.input} * channels;
+    from += input_row;
     return loaded;
   };
 
@@ -117,7 +115,7 @@ __global__ void __launch_bounds__(kStripBlock) walk_strips(const Job job, const 
   for (int i = 0; i < kShared; ++i) add(filter.arrange(first[i]), i);
 
 #pragma unroll 1
-  for (; row < end; ++row, to += int64_t{columns.output.value()} * channels) {
+  for (; row < end; ++row, to += output_row) {
 #pragma unroll
     for (int i = 0; i < kStride; ++i) {
       const auto arranged = filter.arrange(next[i]);
@@ -125,7 +123,7 @@ __global__ void __launch_bounds__(kStripBlock) walk_strips(const Job job, const 
       add(arranged, kShared + i);
     }
     filter.finish(totals[0], [&](int x) {
-      return Place{to + (int64_t{x} * channels), column + x < columns.output.value()};
+      return Place{to + (x * packs), column + x < columns.output.value()};
     });
 #pragma unroll
     for (int i = 0; i + 1 < kOpen; ++i) totals[i] = totals[i + 1];
@@ -149,13 +147,12 @@ void start_strips(Stream& stream, const Job& job) {
   start_with(std::type_identity<Filter<7, 1>>());
 }
 
-/// The entries of some neighbouring channels in one row of the layer's table.
+/// The entries of a pack of channels in one row of the layer's table.
 template <class T, int kWidth>
-__device__ __forceinline__ Pack<T, kWidth> table_entries(const DepthwiseLayer& layer, int row,
-                                                         int channel) {
-  const T* entries = reinterpret_cast<const T*>(layer.table);
-  return *reinterpret_cast<const Pack<T, kWidth>*>(
-      entries + (int64_t{row} * layer.windows.channels) + channel);
+__device__ __forceinline__ Pack<T, kWidth> table_entries(const DepthwiseLayer& layer, Index row,
+                                                         int pack) {
+  const Index row_packs = static_cast<Index>(layer.windows.channels) / kWidth;
+  return reinterpret_cast<const Pack<T, kWidth>*>(layer.table)[(row * row_packs) + pack];
 }
 
 __device__ __forceinline__ int taps_of(const Windows& windows) {
