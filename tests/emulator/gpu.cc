@@ -1,7 +1,7 @@
 // A GPU made of the CPU's memory and time, behind the CUDA module's interface.
-#include <chrono>
 #include <mutex>
 #include <optional>
+#include <random>
 #include <utility>
 #include <vector>
 
@@ -55,16 +55,20 @@ class Queue : public EmulatedStream {
     const std::unique_ptr<Queue, decltype(stop)> guard(this, stop);
     work();
     return [this, recorded = *recording_] {
+      if (timing_) return;
       for (const auto& item : recorded) queue(item);
     };
   }
 
+  /// The time is made up, so each tactic has its turn. Only tuning times a replay, and it drops the
+  /// results, so that is left out.
   double time(const std::function<void()>& work) override {
     synchronize();
-    const auto begin = std::chrono::steady_clock::now();
+    timing_ = true;
     work();
+    timing_ = false;
     synchronize();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
+    return std::uniform_real_distribution(1e-6, 1e-5)(random_);
   }
 
  private:
@@ -76,6 +80,8 @@ class Queue : public EmulatedStream {
   std::mutex mutex_;
   Work pending_;
   std::optional<Work> recording_;
+  bool timing_ = false;
+  static inline thread_local std::minstd_rand random_;
 };
 
 class EmulatedGpu : public Gpu {

@@ -94,10 +94,11 @@ void Executor::run_tasks(const Stage& stage, Experience& experience, const RunOp
   }
   for (size_t next = 0; next < stage.tasks.size();) {
     if (!replays || !is_recordable(stage, stage.tasks[next])) {
-      run_task(stage, stage.tasks[next++], !experience.tried, options);
+      run_task(stage, stage.tasks[next++], experience, options);
       continue;
     }
-    if (!experience.recordings.contains(next)) experience.recordings[next] = record(stage, next);
+    if (!experience.recordings.contains(next))
+      experience.recordings[next] = record(stage, experience, next);
     const Experience::Recording& recording = experience.recordings.at(next);
     recording.replay();
     next = recording.end;
@@ -115,31 +116,34 @@ bool Executor::is_recordable(const Stage& stage, const Stage::Task& task) const 
          std::ranges::all_of(task.outputs, stays_put);
 }
 
-Experience::Recording Executor::record(const Stage& stage, size_t first) {
+Experience::Recording Executor::record(const Stage& stage, Experience& experience, size_t first) {
   Experience::Recording recording{first};
   recording.replay = lane_->stream().record([&] {
     while (recording.end < stage.tasks.size() && is_recordable(stage, stage.tasks[recording.end])) {
-      run_task(stage, stage.tasks[recording.end++], false, {});
+      run_task(stage, stage.tasks[recording.end++], experience, {});
     }
   });
   return recording;
 }
 
-void Executor::run_task(const Stage& stage, const Stage::Task& task, bool trial,
+void Executor::run_task(const Stage& stage, const Stage::Task& task, Experience& experience,
                         const RunOptions& options) {
   if (task.transfer) return transfer(stage, task);
   const Plan::Entry& entry = plan_.entries()[task.entry];
   if (entry.node.is<op::Probe>()) return observe(stage, task, options);
   const Device device = entry.step.device;
-  if (trial && device == Device::Cuda) try_out(stage, task);
+  const bool trial = device == Device::Cuda && !experience.tried;
+  if (trial) experience.tactics[task.entry] = try_out(stage, task);
   const auto work = [&] { launch(task); };
-  if (options.profile != nullptr) {
-    const double seconds =
-        device == Device::Cpu ? seconds_on_host(work) : lane_->stream().time(work);
-    add_time(*options.profile, {entry.name, entry.op, entry.step.kernel_name, device, seconds});
-  } else if (!trial || device == Device::Cpu) {
-    work();
+  if (options.profile == nullptr) {
+    if (!trial) work();
+    return;
   }
+  StepTime step{entry.name, entry.op, entry.step.kernel_name, device};
+  if (const std::string& tactic = experience.tactics[task.entry]; !tactic.empty())
+    step.kernel += ", " + tactic;
+  step.seconds = device == Device::Cpu ? seconds_on_host(work) : lane_->stream().time(work);
+  add_time(*options.profile, step);
 }
 
 void Executor::transfer(const Stage& stage, const Stage::Task& task) {
@@ -165,13 +169,16 @@ void Executor::observe(const Stage& stage, const Stage::Task& task, const RunOpt
   }
 }
 
-void Executor::try_out(const Stage& stage, const Stage::Task& task) {
+std::string Executor::try_out(const Stage& stage, const Stage::Task& task) {
   const Plan::Entry& entry = plan_.entries()[task.entry];
-  const std::string tactic = with_context(entry.describe(), [&] {
+  std::string tactic = with_context(entry.describe(), [&] {
     return task.launch.tune ? task.launch.tune(call_of(task)) : task.launch.tactic;
   });
   const std::shared_ptr<StepCheck>& check = entry.step.check;
-  if (!check || check->has_passed(tactic)) return launch(task);
+  if (!check || check->has_passed(tactic)) {
+    launch(task);
+    return tactic;
+  }
 
   // Tuning has left right answers there, which would hide any that the step fails to write.
   for (const int buffer : task.outputs) {
@@ -191,6 +198,7 @@ void Executor::try_out(const Stage& stage, const Stage::Task& task) {
   const std::vector<Tensor> outputs = on_host(task.outputs);
   for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = inputs[i].reshaped(task.input_shapes[i]);
   with_context(entry.describe(), [&] { check->verify(tactic, inputs, outputs, pool_); });
+  return tactic;
 }
 
 Call Executor::call_of(const Stage::Task& task) {

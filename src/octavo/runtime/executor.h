@@ -22,6 +22,7 @@ struct Experience {
     cuda::Replay replay;
   };
   bool tried = false;
+  std::map<int, std::string> tactics;      ///< By entry.
   std::map<size_t, Recording> recordings;  ///< By their first task.
   int64_t arena_generation = 0;            ///< Of the arena whose addresses they hold.
 };
@@ -54,12 +55,14 @@ class Executor {
   void bind_buffers(const Stage& stage, std::span<const Input> inputs);
   void run_tasks(const Stage& stage, Experience& experience, const RunOptions& options);
   bool is_recordable(const Stage& stage, const Stage::Task& task) const;
-  Experience::Recording record(const Stage& stage, size_t first);
+  Experience::Recording record(const Stage& stage, Experience& experience, size_t first);
 
-  void run_task(const Stage& stage, const Stage::Task& task, bool trial, const RunOptions& options);
+  void run_task(const Stage& stage, const Stage::Task& task, Experience& experience,
+                const RunOptions& options);
   void transfer(const Stage& stage, const Stage::Task& task);
   void observe(const Stage& stage, const Stage::Task& task, const RunOptions& options);
-  void try_out(const Stage& stage, const Stage::Task& task);
+  /// Tunes, runs and checks a step on the GPU, and gives its tactic.
+  std::string try_out(const Stage& stage, const Stage::Task& task);
   Call call_of(const Stage::Task& task);
   void launch(const Stage::Task& task);
   void add_time(std::vector<StepTime>& profile, const StepTime& step);

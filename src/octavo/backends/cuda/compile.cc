@@ -11,9 +11,11 @@ using Matcher = std::optional<GpuStep> (*)(const Lowering&, const Node&);
 
 /// In the order in which they are tried. One a line.
 const std::vector<Matcher> kMatchers = {
+    lower_first_layer,
+    //
     lower_depthwise,
     //
-    // lower_integer_layer,
+    lower_integer_layer,
     //
     lower_float_layer,
     //

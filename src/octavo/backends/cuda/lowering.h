@@ -75,6 +75,8 @@ struct GpuStep {
 // The matchers, in the order in which they are tried. Each gives nothing for a node that is not its
 // own.
 
+/// An integer Conv of an image, with the Quantize and Transpose before it and the MaxPool after it.
+std::optional<GpuStep> lower_first_layer(const Lowering& lowering, const Node& root);
 /// A Conv with one input and one output channel in each group, in any Format.
 std::optional<GpuStep> lower_depthwise(const Lowering& lowering, const Node& root);
 /// A Conv or MatMul with 8-bit inputs and weights.

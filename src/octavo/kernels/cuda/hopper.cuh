@@ -131,34 +131,31 @@ __device__ __forceinline__ void pin(int32_t& sum) { asm volatile("" : "+r"(sum) 
       OCTAVO_4_SUMS(i + 16), OCTAVO_4_SUMS(i + 20), OCTAVO_4_SUMS(i + 24), OCTAVO_4_SUMS(i + 28)
 
 /// Four warps multiply 64 rows of 32 uint8 from `a` by `kColumns` rows of 32 int8 from `b`, and
-/// store the products or add them. Each warp has 16 rows. Within them, each four sums of a lane are
+/// add the products to the sums. Each warp has 16 rows. Within them, each four sums of a lane are
 /// as for `multiply_bytes`, for the next 8 columns.
 template <int kColumns>
-__device__ __forceinline__ void start_product(int32_t (&sums)[kColumns / 2], uint64_t a, uint64_t b,
-                                              int adding) {
+__device__ __forceinline__ void start_product(int32_t (&sums)[kColumns / 2], uint64_t a,
+                                              uint64_t b) {
   if constexpr (kColumns == 64) {
     asm volatile(
-        "{\n.reg .pred add;\nsetp.ne.b32 add, %34, 0;\n"
         "wgmma.mma_async.sync.aligned.m64n64k32.s32.u8.s8 {"
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
         "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-        "}, %32, %33, add;\n}"
+        "}, %32, %33, 1;"
         : OCTAVO_32_SUMS(0)
-        : "l"(a), "l"(b), "r"(adding));
+        : "l"(a), "l"(b));
   } else if constexpr (kColumns == 128) {
     asm volatile(
-        "{\n.reg .pred add;\nsetp.ne.b32 add, %66, 0;\n"
         "wgmma.mma_async.sync.aligned.m64n128k32.s32.u8.s8 {"
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
         "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
         "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
         "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-        "}, %64, %65, add;\n}"
+        "}, %64, %65, 1;"
         : OCTAVO_32_SUMS(0), OCTAVO_32_SUMS(32)
-        : "l"(a), "l"(b), "r"(adding));
+        : "l"(a), "l"(b));
   } else {
     asm volatile(
-        "{\n.reg .pred add;\nsetp.ne.b32 add, %130, 0;\n"
         "wgmma.mma_async.sync.aligned.m64n256k32.s32.u8.s8 {"
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
         "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
@@ -168,9 +165,9 @@ __device__ __forceinline__ void start_product(int32_t (&sums)[kColumns / 2], uin
         "%87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, "
         "%103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, "
         "%117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-        "}, %128, %129, add;\n}"
+        "}, %128, %129, 1;"
         : OCTAVO_32_SUMS(0), OCTAVO_32_SUMS(32), OCTAVO_32_SUMS(64), OCTAVO_32_SUMS(96)
-        : "l"(a), "l"(b), "r"(adding));
+        : "l"(a), "l"(b));
   }
 }
 

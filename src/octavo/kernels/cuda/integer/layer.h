@@ -31,7 +31,9 @@ struct Slide {
     return static_cast<uint32_t>(position) < static_cast<uint32_t>(input);
   }
   constexpr bool reaches_outside() const { return padding > 0 || span(output) - padding > input; }
-  constexpr bool is_identity() const { return size == 1 && stride == 1 && input == output; }
+  constexpr bool is_identity() const {
+    return size == 1 && stride == 1 && padding == 0 && input == output;
+  }
 };
 
 /// Weights as Hopper's tensor cores read them from shared memory, so that loading a tile is one

@@ -1,0 +1,66 @@
+#include "octavo/backends/cuda/tactics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+namespace octavo::cuda {
+namespace {
+
+/// As a step runs in a plan: recorded, and straight after another.
+double seconds_of(const Tactic& tactic, const Call& call) {
+  constexpr int kRepeats = 6;
+  const Replay replay = call.stream->record([&] {
+    for (int i = 0; i < kRepeats; ++i) tactic.run(call);
+  });
+  call.stream->time(replay);
+  return std::min(call.stream->time(replay), call.stream->time(replay)) / kRepeats;
+}
+
+size_t choose(const std::vector<Tactic>& tactics, const std::vector<int64_t>& problem,
+              const Call& call) {
+  if (tactics.size() == 1) return 0;
+  static std::mutex mutex;  // Held while timing too, so that two timings do not disturb each other.
+  static std::map<std::vector<int64_t>, std::string> chosen;
+  const std::scoped_lock lock(mutex);
+  std::string& name = chosen[problem];
+  const auto known = std::ranges::find(tactics, name, &Tactic::name);
+  if (known != tactics.end()) return known - tactics.begin();
+
+  std::vector<double> seconds(tactics.size());
+  std::ranges::transform(tactics, seconds.begin(),
+                         [&](const Tactic& tactic) { return seconds_of(tactic, call); });
+  const size_t best = std::ranges::min_element(seconds) - seconds.begin();
+  name = tactics[best].name;
+  return best;
+}
+
+void keep_requested(std::vector<Tactic>& tactics) {
+  const char* requested = std::getenv("OCTAVO_CUDA_TACTIC");
+  if (requested == nullptr) return;
+  const auto other = [&](const Tactic& tactic) {
+    return tactic.name.find(requested) == std::string::npos;
+  };
+  if (!std::ranges::all_of(tactics, other)) std::erase_if(tactics, other);
+}
+
+}  // namespace
+
+Launch fastest_of(std::vector<Tactic> tactics, const std::vector<int64_t>& problem) {
+  keep_requested(tactics);
+  const auto chosen = std::make_shared<Tactic>();
+  Launch launch;
+  launch.run = [chosen](const Call& call) { chosen->run(call); };
+  launch.scratch_bytes = std::ranges::max(tactics, {}, &Tactic::scratch_bytes).scratch_bytes;
+  launch.tune = [chosen, tactics = std::move(tactics), problem](const Call& call) {
+    *chosen = tactics[choose(tactics, problem, call)];
+    return chosen->name;
+  };
+  return launch;
+}
+
+int64_t size_class(int64_t size) { return std::llround(4 * std::log2(size)); }
+
+}  // namespace octavo::cuda
