@@ -80,7 +80,7 @@ void bind_pipeline(nb::module_& module) {
     file.commit();
   });
   nb::class_<Batch>(module, "Batch")
-      .def("array", [](const Batch& batch) { return to_array(std::get<Tensor>(batch.tensor)); })
+      .def("array", [](const Batch& batch) { return to_array(batch.tensor); })
       .def(
           "on_host",
           [](Batch batch) {

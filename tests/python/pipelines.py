@@ -1,7 +1,7 @@
 """What the pipeline's tests share."""
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from octavo.data import Pipeline, fn
 
@@ -20,6 +20,18 @@ def save_photos(folder, count, size=(40, 30)):
         path.parent.mkdir(parents=True, exist_ok=True)
         photo(*size, seed=index).save(path, quality=90)
     return paths
+
+
+def upright(path):
+    with Image.open(path) as image:
+        return ImageOps.exif_transpose(image).convert("RGB")
+
+
+def save_turned(image, path, orientation, **options):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    image.save(path, exif=exif, **options)
+    return path
 
 
 def pipeline_of(*outputs, batch_size=1, **options):

@@ -4,11 +4,21 @@ import itertools
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
 import octavo
 from octavo.data import fn, types
-from pipelines import decoded, given, mean_error, photo, pipeline_of, result_of, samples_of
+from pipelines import (
+    decoded,
+    given,
+    mean_error,
+    photo,
+    pipeline_of,
+    result_of,
+    samples_of,
+    save_turned,
+    upright,
+)
 
 FILTERS = {
     types.INTERP_NN: Image.Resampling.NEAREST,
@@ -19,18 +29,6 @@ FILTERS = {
 }
 PIXELS = np.asarray(photo(83, 71))
 MEAN, STD = np.array([124, 116, 104]), np.array([58, 57, 56])
-
-
-def upright(path):
-    with Image.open(path) as image:
-        return ImageOps.exif_transpose(image).convert("RGB")
-
-
-def save_turned(image, path, orientation, **options):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    image.save(path, exif=exif, **options)
-    return path
 
 
 @pytest.mark.parametrize("interp", FILTERS)

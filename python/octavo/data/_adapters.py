@@ -41,7 +41,8 @@ class TorchBatches:
         self._epoch = self._epoch or iter(self._pipeline)
         tensors = [self._torch.from_dlpack(batch) for batch in next(self._epoch)]
         device = self._device or next((t.device for t in tensors if t.is_cuda), "cpu")
-        return tuple(tensor.to(device) for tensor in tensors)
+        # Labels that are sent without waiting do not hold up the work queued on the GPU.
+        return tuple(tensor.to(device, non_blocking=not tensor.is_cuda) for tensor in tensors)
 
 
 def to_torch(

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
@@ -21,7 +22,7 @@ class TensorList:
 
     def __init__(self, native: _core.Batch) -> None:
         self._native = native
-        self._array = native.array()
+        self._array: Any = native.array()
         self._ragged = [tuple(shape) for shape in native.ragged_shapes]
         self._starts = [0, *accumulate(map(math.prod, self._ragged))]
 
@@ -58,7 +59,7 @@ class TensorList:
         return np.asarray(self.as_cpu().as_tensor())
 
     def at(self, index: int) -> NDArray[Any]:
-        """One sample, on the host."""
+        """One sample, on the host. From the GPU, each call copies the whole batch."""
         index = range(len(self))[index]
         array: NDArray[Any] = self.as_cpu()._array
         if not self._ragged:
@@ -66,6 +67,9 @@ class TensorList:
         return array[self._starts[index] : self._starts[index + 1]].reshape(self._ragged[index])
 
     __getitem__ = at
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        return map(self.as_cpu().at, range(len(self)))
 
     def __len__(self) -> int:
         return len(self._ragged) or int(self._array.shape[0])

@@ -65,6 +65,25 @@ Pair single(int length, int symbol, bool is_ac) {
 
 }  // namespace
 
+std::vector<int64_t> unstuff(std::string_view& data, std::byte* into) {
+  constexpr uint8_t kFirstRestart = 0xd0;
+  std::vector<int64_t> starts = {0};
+  char* const start = reinterpret_cast<char*>(into);
+  for (char* to = start;; data.remove_prefix(2)) {
+    const size_t run = data.copy(to, data.find('\xff'));
+    to += run;
+    data.remove_prefix(run);
+    const uint8_t marker = data.size() < 2 ? UINT8_MAX : data[1];
+    if (marker == 0) {
+      *to++ = '\xff';
+      continue;
+    }
+    const bool restarts = marker == kFirstRestart + ((starts.size() - 1) % 8);
+    starts.push_back((to - start) * 8);
+    if (!restarts) return starts;
+  }
+}
+
 /// The stream from some bit on. A refill leaves at least 56 bits, enough for a Pair and the next
 /// look-up.
 class HuffmanScan::Bits {
@@ -208,7 +227,9 @@ HuffmanScan::HuffmanScan(std::string_view data, std::span<const ScanBlock> block
   for (const ScanBlock& block : blocks) {
     parts_.push_back({block.component, codes_for(block.dc, false), codes_for(block.ac, true)});
   }
-  unstuff(data);
+  bytes_ = allocate(data.size() + kSlack);
+  starts_ = unstuff(data, bytes_.get());
+  std::fill_n(bytes_.get() + (starts_.back() / 8), kSlack, std::byte{0});
 }
 
 HuffmanScan::~HuffmanScan() = default;
@@ -218,28 +239,6 @@ const HuffmanScan::Codes* HuffmanScan::codes_for(const HuffmanTable& table, bool
     if (codes->is_for(table)) return codes.get();
   }
   return codes_.emplace_back(std::make_unique<Codes>(table, is_ac)).get();
-}
-
-void HuffmanScan::unstuff(std::string_view data) {
-  constexpr uint8_t kFirstRestart = 0xd0;
-  bytes_ = allocate(data.size() + kSlack);
-  char* const start = reinterpret_cast<char*>(bytes_.get());
-  char* to = start;
-  while (true) {
-    const size_t run = data.copy(to, data.find('\xff'));
-    to += run;
-    data.remove_prefix(run);
-    const uint8_t marker = data.size() < 2 ? UINT8_MAX : data[1];
-    if (marker == 0) {
-      *to++ = '\xff';
-    } else {
-      const bool restarts = marker == kFirstRestart + ((starts_.size() - 1) % 8);
-      starts_.push_back((to - start) * 8);
-      if (!restarts) break;
-    }
-    data.remove_prefix(2);
-  }
-  std::fill_n(to, kSlack, 0);
 }
 
 template <bool kKeep>

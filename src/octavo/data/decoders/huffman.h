@@ -31,6 +31,11 @@ struct ScanBlock {
 /// The scan is not as the standard has it. libjpeg then judges whether it can still be read.
 class IrregularScan : public std::exception {};
 
+/// Copies a scan's codes, without stuffing or markers, to room for all of `data`. That is left at
+/// the first marker that is not the next restart. Gives the bit at which each restart interval
+/// starts, and then the end.
+std::vector<int64_t> unstuff(std::string_view& data, std::byte* into);
+
 class HuffmanScan {
  public:
   static constexpr int kCoefficients = 64;
@@ -55,7 +60,6 @@ class HuffmanScan {
     const Codes* ac = nullptr;
   };
 
-  void unstuff(std::string_view data);
   const Codes* codes_for(const HuffmanTable& table, bool is_ac);
   template <bool kKeep>
   void read_units(int64_t count, Block* const* blocks);
@@ -63,8 +67,8 @@ class HuffmanScan {
   std::vector<std::unique_ptr<Codes>> codes_;
   std::vector<Part> parts_;
   int64_t restart_interval_;
-  std::shared_ptr<std::byte> bytes_;   // Without stuffing or markers.
-  std::vector<int64_t> starts_ = {0};  // In bits: of each restart interval, then the end.
+  std::shared_ptr<std::byte> bytes_;  // Without stuffing or markers.
+  std::vector<int64_t> starts_;       // In bits: of each restart interval, then the end.
   int64_t interval_ = 0;
   int64_t position_ = 0;  // In bits.
   int64_t next_unit_ = 0;

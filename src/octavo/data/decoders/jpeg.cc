@@ -28,7 +28,6 @@ constexpr bool kHasJpegModules = false;
 namespace octavo::data {
 namespace {
 
-constexpr std::string_view kEndMarker = "\xff\xd9";
 constexpr int kExifMarker = JPEG_APP0 + 1;
 // Encoders write about ten. Each one costs a pass over the image, and takes only a few bytes.
 constexpr int kMaxScans = 500;
@@ -157,7 +156,7 @@ class Decoder {
   /// Cameras put more after it, such as a video, so it need not be last.
   bool has_end_marker() const {
     const std::string_view rest = rest_of(state_);
-    return rest.ends_with(kEndMarker) || rest.find(kEndMarker) != std::string_view::npos;
+    return rest.ends_with(kJpegEnd) || rest.find(kJpegEnd) != std::string_view::npos;
   }
 
   /// Decodes the rows of `region` of the stored image, and widens it to the columns that it got.
@@ -253,9 +252,7 @@ ImagePart decode_jpeg_part(std::string_view bytes, const JpegHeader& header, int
   const Walk walk = walk_of(header.orientation);
   const Size stored = turned(
       {ceil_div(header.size.height, reduction), ceil_div(header.size.width, reduction)}, walk);
-  if (walk.transposed) region = {region.left, region.top, turned(region.size, walk)};
-  if (walk.from_bottom) region.top = stored.height - region.top - region.size.height;
-  if (walk.from_right) region.left = stored.width - region.left - region.size.width;
+  region = stored_region(region, walk, stored);
 
   Region decoded = region;
   const Image image = decode_stored(bytes, reduction, decoded);

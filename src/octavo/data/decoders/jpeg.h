@@ -9,6 +9,7 @@
 namespace octavo::data {
 
 inline constexpr std::string_view kJpegSignature = "\xff\xd8\xff";
+inline constexpr std::string_view kJpegEnd = "\xff\xd9";
 
 struct JpegHeader {
   Size size;            ///< Of the upright picture.

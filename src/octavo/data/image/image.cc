@@ -54,6 +54,13 @@ Walk walk_of(int orientation) {
   return orientation < 2 || orientation > 8 ? Walk{} : kWalks.at(orientation - 2);
 }
 
+Region stored_region(Region region, Walk walk, Size stored) {
+  if (walk.transposed) region = {region.left, region.top, {region.size.width, region.size.height}};
+  if (walk.from_bottom) region.top = stored.height - region.top - region.size.height;
+  if (walk.from_right) region.left = stored.width - region.left - region.size.width;
+  return region;
+}
+
 Image upright(const Image& image, int orientation) {
   const Walk walk = walk_of(orientation);
   if (!walk.transposed && !walk.from_bottom && !walk.from_right) return image;

@@ -63,6 +63,9 @@ struct Walk {
 /// For an EXIF orientation, 1 to 8. Any other number means upright.
 Walk walk_of(int orientation);
 
+/// Where a region of the upright picture lies in the stored one, which has the size `stored`.
+Region stored_region(Region region, Walk walk, Size stored);
+
 /// Undoes an EXIF orientation.
 Image upright(const Image& image, int orientation);
 

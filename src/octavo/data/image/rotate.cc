@@ -8,8 +8,7 @@
 namespace octavo::data {
 namespace {
 
-// Places in the source are fixed-point, so that a step along a row is an addition.
-constexpr int kFractionBits = 32;
+constexpr int kFractionBits = RotationMap::kFractionBits;
 constexpr int64_t kOne = int64_t{1} << kFractionBits;
 
 double radians(double degrees) { return std::fmod(degrees, 360) * std::numbers::pi / 180; }
@@ -38,17 +37,12 @@ void rotate_values(const Tensor& pixels, const Rotation& rotation, T* to) {
     return source + (((y * width) + x) * channels);
   };
 
-  const double cosine = std::cos(radians(rotation.degrees));
-  const double sine = std::sin(radians(rotation.degrees));
-  const auto centre = [](int64_t extent) { return static_cast<double>(extent - 1) / 2; };
-  const int64_t step_x = fixed(cosine);
-  const int64_t step_y = fixed(sine);
+  const RotationMap map = map_of(rotation, {height, width});
   for (int64_t row = 0; row < rotation.size.height; ++row) {
-    const double across = -centre(rotation.size.width);
-    const double down = static_cast<double>(row) - centre(rotation.size.height);
-    int64_t x = fixed(centre(width) + (across * cosine) - (down * sine));
-    int64_t y = fixed(centre(height) + (across * sine) + (down * cosine));
-    for (int64_t column = 0; column < rotation.size.width; ++column, x += step_x, y += step_y) {
+    int64_t x = map.x - (row * map.sine);
+    int64_t y = map.y + (row * map.cosine);
+    for (int64_t column = 0; column < rotation.size.width;
+         ++column, x += map.cosine, y += map.sine) {
       if (rotation.nearest) {
         to =
             std::copy_n(pixel((y + (kOne / 2)) >> kFractionBits, (x + (kOne / 2)) >> kFractionBits),
@@ -69,6 +63,18 @@ void rotate_values(const Tensor& pixels, const Rotation& rotation, T* to) {
 }
 
 }  // namespace
+
+RotationMap map_of(const Rotation& rotation, Size source) {
+  const double cosine = std::cos(radians(rotation.degrees));
+  const double sine = std::sin(radians(rotation.degrees));
+  const auto centre = [](int64_t extent) { return static_cast<double>(extent - 1) / 2; };
+  const double across = -centre(rotation.size.width);
+  const double down = -centre(rotation.size.height);
+  return {.y = fixed(centre(source.height) + (across * sine) + (down * cosine)),
+          .x = fixed(centre(source.width) + (across * cosine) - (down * sine)),
+          .sine = fixed(sine),
+          .cosine = fixed(cosine)};
+}
 
 Size rotated_size(Size size, double degrees) {
   const double cosine = std::abs(std::cos(radians(degrees)));

@@ -6,6 +6,18 @@
 #include "octavo/base/error.h"
 
 namespace octavo::data {
+namespace {
+
+/// Inside a catch block: the current error, with the name in front.
+std::exception_ptr named_error(const std::string& name) {
+  try {
+    rethrow_in(name);
+  } catch (const Error&) {
+    return std::current_exception();
+  }
+}
+
+}  // namespace
 
 BatchJob::BatchJob(const Program& program, const std::vector<Draw>& draws, bool skip_errors)
     : Job(std::ssize(draws)), program_(program), skip_errors_(skip_errors) {
@@ -77,7 +89,20 @@ void BatchJob::survey(Slot slot) {
   }
 }
 
+void BatchJob::flush(Collector& collector) {
+  const std::vector<int64_t> places = survivors();
+  if (!places.empty()) collector.flush(places);
+  for (const int64_t place : places) {
+    try {
+      collector.confirm(place);
+    } catch (const Error&) {
+      members_[place].error = named_error(name_of(members_[place]));
+    }
+  }
+}
+
 void BatchJob::finish() {
+  for (const auto& collector : collectors_) flush(*collector);
   for (const Member& member : members_) {
     try {
       if (member.error) std::rethrow_exception(member.error);

@@ -43,6 +43,7 @@ class BatchJob final : public Job {
   std::string name_of(const Member& member) const;
   std::vector<int64_t> survivors() const;
   void survey(Slot slot);
+  void flush(Collector& collector);
   void finish();
 
   const Program& program_;

@@ -65,28 +65,20 @@ class HostCollector final : public Collector {
   }
 
   Batch finish(std::span<const int64_t> places) override {
-    const Tensor& first = samples_[places.front()].tensor;
-    Batch batch{.layout = samples_[places.front()].layout};
-    bool ragged = false;
+    std::vector<Form> forms;
     bool in_place = memory_ != nullptr;
-    int64_t elements = 0;
+    size_t bytes = 0;
     for (const int64_t place : places) {
       const Tensor& sample = samples_[place].tensor;
-      if (sample.dtype() != first.dtype()) {
-        fail("one batch has samples of {} and of {}; give them one type with cast",
-             to_string(first.dtype()), to_string(sample.dtype()));
-      }
-      in_place = in_place && sample.data() == memory_->data() + (elements * size_of(first.dtype()));
-      ragged = ragged || sample.shape() != first.shape();
-      elements += sample.size();
+      forms.push_back({sample.dtype(), sample.shape(), samples_[place].layout});
+      in_place = in_place && sample.data() == memory_->data() + bytes;
+      bytes += sample.byte_size();
     }
-    Shape shape = ragged ? Shape{} : first.shape();
-    shape.insert(shape.begin(), ragged ? elements : std::ssize(places));
-    for (const int64_t place : places) {
-      if (ragged) batch.ragged_shapes.push_back(samples_[place].tensor.shape());
-    }
-    batch.tensor = in_place ? Tensor::borrow(first.dtype(), shape, memory_->data(), memory_)
-                            : joined(places, Tensor(first.dtype(), shape));
+    Batch batch;
+    const Shape shape = describe(forms, batch);
+    const DType dtype = forms.front().dtype;
+    batch.tensor = in_place ? Tensor::borrow(dtype, shape, memory_->data(), memory_)
+                            : joined(places, Tensor(dtype, shape));
     return batch;
   }
 
@@ -119,6 +111,29 @@ class HostCollector final : public Collector {
 };
 
 }  // namespace
+
+Form form_of(const Value& value) { return {dtype_of(value), shape_of(value), layout_of(value)}; }
+
+Shape describe(const std::vector<Form>& samples, Batch& batch) {
+  const Form& first = samples.front();
+  batch.layout = first.layout;
+  bool ragged = false;
+  int64_t elements = 0;
+  for (const Form& sample : samples) {
+    if (sample.dtype != first.dtype) {
+      fail("one batch has samples of {} and of {}; give them one type with cast",
+           to_string(first.dtype), to_string(sample.dtype));
+    }
+    ragged = ragged || sample.shape != first.shape;
+    elements += element_count(sample.shape);
+  }
+  for (const Form& sample : samples) {
+    if (ragged) batch.ragged_shapes.push_back(sample.shape);
+  }
+  Shape shape = ragged ? Shape{} : first.shape;
+  shape.insert(shape.begin(), ragged ? elements : std::ssize(samples));
+  return shape;
+}
 
 Collectors host_collectors() {
   return [recycler = std::make_shared<Recycler>()](int64_t size) {

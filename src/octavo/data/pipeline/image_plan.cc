@@ -68,6 +68,21 @@ ImagePlan::ImagePlan(Tensor pixels)
   source = std::move(pixels);
 }
 
+ImagePlan::ImagePlan(Deferred pixels)
+    : rows(AxisPlan::window(0, pixels.size().height)),
+      columns(AxisPlan::window(0, pixels.size().width)),
+      channels(unchanged_channels(std::ssize(pixels.input.channels))),
+      layout(std::exchange(pixels.input.layout, Layout::Hwc)),
+      dtype(pixels.dtype),
+      on_gpu(true) {
+  source = std::make_shared<const Deferred>(std::move(pixels));
+}
+
+Size Deferred::size() const {
+  const auto* rotation = std::get_if<Rotation>(&change);
+  return rotation ? rotation->size : input.size();
+}
+
 Shape ImagePlan::shape() const {
   const auto [height, width] = size();
   if (layout == Layout::Hw) return {height, width};
@@ -76,6 +91,9 @@ Shape ImagePlan::shape() const {
 }
 
 DType ImagePlan::source_dtype() const {
+  if (const auto* deferred = std::get_if<std::shared_ptr<const Deferred>>(&source)) {
+    return (*deferred)->dtype;
+  }
   const auto* pixels = std::get_if<Tensor>(&source);
   return pixels ? pixels->dtype() : DType::UInt8;
 }

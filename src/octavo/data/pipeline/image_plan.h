@@ -8,16 +8,19 @@
 //
 // Only an op that does not fit into that order has its input rendered first, as the source of a new
 // plan. A plan is plain data, with every random choice made, so any executor gives the same crops.
-// render.h executes it on the CPU.
+// render.h executes it on the CPU, and gpu/chain.h on the GPU.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "octavo/data/decoders/jpeg.h"
+#include "octavo/data/image/colour.h"
 #include "octavo/data/image/filter.h"
+#include "octavo/data/image/rotate.h"
 #include "octavo/tensor.h"
 
 namespace octavo::data {
@@ -75,18 +78,23 @@ enum class Layout : uint8_t { Hwc, Chw, Hw };
 /// "HWC", "CHW" or "HW".
 std::string to_string(Layout layout);
 
+struct Deferred;
+
 struct ImagePlan {
   /// All of a JPEG, as it is.
   explicit ImagePlan(JpegSource jpeg);
   /// All of an [H,W,C] tensor of any type, as it is.
   explicit ImagePlan(Tensor pixels);
+  /// All of those pixels, as they will be, in the layout of their input.
+  explicit ImagePlan(Deferred pixels);
 
-  std::variant<JpegSource, Tensor> source;
+  std::variant<JpegSource, Tensor, std::shared_ptr<const Deferred>> source;
   AxisPlan rows;
   AxisPlan columns;
   std::vector<ChannelPlan> channels;
   Layout layout = Layout::Hwc;
   DType dtype = DType::UInt8;  ///< Integers are rounded to even, and saturate.
+  bool on_gpu = false;         ///< Whether it is the GPU that will execute it.
 
   Size size() const { return {rows.size(), columns.size()}; }
   Shape shape() const;
@@ -94,6 +102,16 @@ struct ImagePlan {
   bool is_padded() const { return rows.is_padded() || columns.is_padded(); }
   /// Whether the numbers or their type are no longer the source's.
   bool is_normalized() const;
+};
+
+/// The GPU works on whole batches, so it renders nothing while a sample is planned. This stands for
+/// the [H,W,C] pixels that it will make of `input`.
+struct Deferred {
+  ImagePlan input;
+  DType dtype;  ///< The input's, unless there is a change.
+  std::variant<std::monostate, ColourMap, Rotation> change;
+
+  Size size() const;
 };
 
 }  // namespace octavo::data

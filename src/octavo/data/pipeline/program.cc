@@ -5,6 +5,8 @@
 
 #include "octavo/base/error.h"
 #include "octavo/base/names.h"
+#include "octavo/data/gpu/collector.h"
+#include "octavo/data/gpu/placement.h"
 
 namespace octavo::data {
 namespace {
@@ -66,7 +68,9 @@ class Compiler {
     for (const Node& node : definition_.nodes) with_context(node.op, [&] { add(node); });
     if (definition_.outputs.empty()) fail("the pipeline has no outputs");
     for (const Port port : definition_.outputs) {
-      program_.outputs.push_back({slot_of(port), host_collectors()});
+      const Slot slot = slot_of(port);
+      program_.outputs.push_back(
+          {slot, is_on_gpu(definition_, port) ? gpu_collectors() : host_collectors()});
     }
     return std::move(program_);
   }
@@ -81,10 +85,6 @@ class Compiler {
   }
 
   void add(const Node& node) {
-    if (node.device != Placement::Cpu) {
-      unsupported("device='{}' needs a GPU, which the data pipeline cannot use; use device='cpu'",
-                  to_string(node.device));
-    }
     Arguments arguments(node, scope_);
     arguments.accept_hints({"bytes_per_sample_hint", "preserve"});
     if (node.op == "external_source") {
@@ -95,6 +95,7 @@ class Compiler {
       add_step(node, arguments);
     }
     arguments.finish();
+    check_placement(definition_, node);
     first_slots_.push_back(program_.slots);
   }
 
@@ -135,6 +136,9 @@ class Compiler {
       unsupported("there is no such op; the nearest are {}", nearest_names(node.op, names));
     }
     Operator op = maker->second(arguments);
+    if (node.device != Placement::Cpu && !node.inputs.empty()) {
+      op = placed_on_gpu(std::move(op), node.device, slot_of(node.inputs.front()));
+    }
     if (op.surveyed) program_.rounds.emplace_back();
     program_.rounds.back().push_back(
         {node.op, std::move(op), program_.slots++, static_cast<int>(first_slots_.size()) - 1});

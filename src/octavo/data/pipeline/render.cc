@@ -18,15 +18,6 @@ namespace {
 constexpr double kLeastShrinking = 3;
 constexpr int kMaxReduction = 8;
 
-/// The pixels that a plan reads, and how.
-struct Reading {
-  Tensor pixels;  // [H,W,C]
-  int64_t top = 0;
-  int64_t left = 0;  // Of the first taps.
-  Taps down;
-  Taps across;
-};
-
 int reduction_for(const AxisPlan& axis) {
   const Scaling& scaling = axis.scaling;
   if (!scaling.antialias || scaling.filter == Filter::Nearest) return 1;
@@ -48,38 +39,6 @@ AxisPlan reduced(AxisPlan axis, int reduction, int64_t extent, bool backwards) {
   axis.scaling.from = (axis.scaling.from + lead) / reduction;
   axis.scaling.to = (axis.scaling.to + lead) / reduction;
   return axis;
-}
-
-Reading reading_of(const AxisPlan& rows, const AxisPlan& columns) {
-  Reading reading{
-      .down = make_taps(rows.scaling, rows.length, rows.first, rows.count),
-      .across = make_taps(columns.scaling, columns.length, columns.first, columns.count)};
-  reading.top = rows.begin + reading.down.first[0];
-  reading.left = columns.begin + reading.across.first[0];
-  return reading;
-}
-
-Reading read_source(const ImagePlan& plan) {
-  if (const auto* pixels = std::get_if<Tensor>(&plan.source)) {
-    Reading reading = reading_of(plan.rows, plan.columns);
-    reading.pixels = *pixels;
-    return reading;
-  }
-  const auto& jpeg = std::get<JpegSource>(plan.source);
-  const int reduction =
-      jpeg.reducible ? std::min(reduction_for(plan.rows), reduction_for(plan.columns)) : 1;
-  Walk walk = walk_of(jpeg.header.orientation);
-  if (walk.transposed) std::swap(walk.from_bottom, walk.from_right);
-  Reading reading =
-      reading_of(reduced(plan.rows, reduction, jpeg.header.size.height, walk.from_bottom),
-                 reduced(plan.columns, reduction, jpeg.header.size.width, walk.from_right));
-  const ImagePart part =
-      decode_jpeg_part(bytes_of(jpeg.bytes), jpeg.header, reduction,
-                       {reading.top, reading.left, {reading.down.reach(), reading.across.reach()}});
-  reading.pixels = (jpeg.grey ? to_grey(part.image) : part.image).tensor();
-  reading.top = part.top;
-  reading.left = part.left;
-  return reading;
 }
 
 /// The distances in elements between neighbours in the result.
@@ -175,6 +134,37 @@ void render_numbers(const ImagePlan& plan, const Reading& reading, std::byte* in
 }
 
 }  // namespace
+
+Reading reading_of(const AxisPlan& rows, const AxisPlan& columns) {
+  Reading reading{
+      .down = make_taps(rows.scaling, rows.length, rows.first, rows.count),
+      .across = make_taps(columns.scaling, columns.length, columns.first, columns.count)};
+  reading.top = rows.begin + reading.down.first[0];
+  reading.left = columns.begin + reading.across.first[0];
+  return reading;
+}
+
+Reading read_source(const ImagePlan& plan) {
+  if (const auto* pixels = std::get_if<Tensor>(&plan.source)) {
+    Reading reading = reading_of(plan.rows, plan.columns);
+    reading.pixels = *pixels;
+    return reading;
+  }
+  const auto& jpeg = std::get<JpegSource>(plan.source);
+  const int reduction =
+      jpeg.reducible ? std::min(reduction_for(plan.rows), reduction_for(plan.columns)) : 1;
+  Walk walk = walk_of(jpeg.header.orientation);
+  if (walk.transposed) std::swap(walk.from_bottom, walk.from_right);
+  Reading reading =
+      reading_of(reduced(plan.rows, reduction, jpeg.header.size.height, walk.from_bottom),
+                 reduced(plan.columns, reduction, jpeg.header.size.width, walk.from_right));
+  const ImagePart part =
+      decode_jpeg_part(bytes_of(jpeg.bytes), jpeg.header, reduction, reading.region());
+  reading.pixels = (jpeg.grey ? to_grey(part.image) : part.image).tensor();
+  reading.top = part.top;
+  reading.left = part.left;
+  return reading;
+}
 
 void render(const ImagePlan& plan, std::byte* into) {
   check_size(plan.size());

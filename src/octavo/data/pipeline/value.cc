@@ -47,7 +47,7 @@ Tensor tensor_of(const Value& value) {
 
 ImagePlan image_of(const Value& value) {
   if (const auto* plan = std::get_if<ImagePlan>(&value)) return *plan;
-  const auto& [tensor, name] = std::get<Array>(value);
+  const auto& [tensor, name, on_gpu] = std::get<Array>(value);
   const Shape& shape = tensor.shape();
   const Layout layout = shape.size() == 2 ? Layout::Hw : name == "CHW" ? Layout::Chw : Layout::Hwc;
   if (shape.size() < 2 || shape.size() > 3 || tensor.size() == 0 ||
@@ -60,10 +60,12 @@ ImagePlan image_of(const Value& value) {
                  : layout == Layout::Chw ? channels_last(tensor)
                                          : tensor);
   plan.layout = layout;
+  plan.on_gpu = on_gpu;
   return plan;
 }
 
 ImagePlan settled(ImagePlan plan) {
+  if (plan.on_gpu) return ImagePlan(Deferred{plan, plan.dtype});
   const Layout layout = std::exchange(plan.layout, Layout::Hwc);
   ImagePlan fresh(render(plan));
   fresh.layout = layout;

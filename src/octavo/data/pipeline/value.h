@@ -12,7 +12,8 @@ namespace octavo::data {
 
 struct Array {
   Tensor tensor;
-  std::string layout;  ///< Such as "HWC". Empty if not known.
+  std::string layout;   ///< Such as "HWC". Empty if not known.
+  bool on_gpu = false;  ///< Whether it is to be sent there, with its batch.
 };
 
 using Value = std::variant<Array, ImagePlan>;

@@ -45,6 +45,19 @@ Tensor padded(const Tensor& tensor, const Shape& shape, double fill) {
   return result;
 }
 
+/// The same for an image that is yet to be rendered.
+ImagePlan padded(ImagePlan plan, const Shape& shape, double fill) {
+  if (plan.is_padded()) plan = settled(std::move(plan));
+  const std::string layout = to_string(plan.layout);
+  plan.rows.after = shape[layout.find('H')] - plan.rows.count;
+  plan.columns.after = shape[layout.find('W')] - plan.columns.count;
+  if (plan.layout != Layout::Hw) {
+    plan.channels.resize(shape[layout.find('C')], {.scale = 0, .offset = fill});
+  }
+  for (ChannelPlan& channel : plan.channels) channel.fill = fill;
+  return plan;
+}
+
 std::vector<int64_t> axes_to_pad(const std::vector<double>& numbers, const std::string& names,
                                  const Value& value) {
   const int64_t rank = std::ssize(shape_of(value));
@@ -90,9 +103,11 @@ Operator cast(Arguments& arguments) {
     const Value& value = call.values[input];
     const auto* plan = std::get_if<ImagePlan>(&value);
     // A plan converts once, at its end, so the type that it had must have changed nothing.
-    if (plan && plan->source_dtype() == DType::UInt8 && !plan->is_padded() &&
-        (!plan->is_normalized() || plan->dtype == DType::Float32)) {
-      ImagePlan converted = *plan;
+    const bool folds = plan != nullptr && plan->source_dtype() == DType::UInt8 &&
+                       !plan->is_padded() &&
+                       (!plan->is_normalized() || plan->dtype == DType::Float32);
+    if (folds || (plan != nullptr && plan->on_gpu)) {
+      ImagePlan converted = folds ? *plan : settled(*plan);
       converted.dtype = dtype;
       return converted;
     }
@@ -113,6 +128,7 @@ Operator color_twist(Arguments& arguments) {
     const double gain = brightness.number(call) * contrast.number(call);
     const ColourMap map = twist(hue.number(call), saturation.number(call), gain,
                                 (brightness.number(call) - gain) * grey);
+    if (plan.on_gpu) return ImagePlan(Deferred{plan, dtype.value_or(plan.dtype), map});
     return change_pixels(plan, dtype,
                          [&](const Tensor& pixels) { return map_colours(isa, pixels, map); });
   }};
@@ -136,6 +152,7 @@ Operator rotate(Arguments& arguments) {
       rotation.size = {whole_number("size", std::round(sides[0]), 1, kMaxSide),
                        whole_number("size", std::round(sides[1]), 1, kMaxSide)};
     }
+    if (plan.on_gpu) return ImagePlan(Deferred{plan, dtype.value_or(plan.dtype), rotation});
     return change_pixels(plan, dtype,
                          [&](const Tensor& pixels) { return data::rotate(pixels, rotation); });
   }};
@@ -159,6 +176,8 @@ Operator pad(Arguments& arguments) {
                                 whole_number("align", multiples[i], 1, kMaxSide));
     }
     if (shape == shape_of(value)) return value;
+    const auto* plan = std::get_if<ImagePlan>(&value);
+    if (plan && plan->on_gpu) return padded(*plan, shape, fill.number(call));
     return Array{padded(tensor_of(value), shape, fill.number(call)), layout_of(value)};
   };
   return {run, input};
