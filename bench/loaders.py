@@ -112,7 +112,7 @@ def tf_data(task: Task) -> Iterable[object]:
     items = (tf.data.Dataset.from_tensor_slices(task.files) if source is None else source).repeat()
     images = items.shuffle(256).map(lambda item: prepare(read(item)), tf.data.AUTOTUNE)
     batches = images.batch(task.batch_size, drop_remainder=True).map(normalize, tf.data.AUTOTUNE)
-    return iter(batches.prefetch(2).with_options(options))
+    yield from (batches.prefetch(2).with_options(options))
 
 
 def pytorch(task: Task) -> Iterable[object]:

@@ -96,11 +96,12 @@ class Runner:
         while (left := start + TURN_SECONDS - time.perf_counter()) > 0:
             if not select.select([self.process.stdout], [], [], left)[0]:
                 continue
-            sizes = os.read(self.process.stdout.fileno(), 1 << 16).split()
+            sizes = os.read(self.process.stdout.fileno(), 1 << 16)
             if not sizes:
                 self.log.seek(0)
                 raise SystemExit(f"{self.name} failed:\n{self.log.read().decode()}")
-            self.arrivals += [(self.clock + time.perf_counter() - start, int(n)) for n in sizes]
+            now = self.clock + time.perf_counter() - start
+            self.arrivals += [(now, int(size)) for size in sizes.split()]
         os.killpg(self.process.pid, signal.SIGSTOP)
         self.clock += time.perf_counter() - start
 

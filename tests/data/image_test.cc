@@ -6,6 +6,7 @@
 
 #include "data/pictures.h"
 #include "octavo/data/decoders/decode.h"
+#include "octavo/data/image/colour.h"
 #include "octavo/data/image/normalize.h"
 #include "octavo/data/image/resize.h"
 #include "octavo/data/preprocess/geometry.h"
@@ -183,6 +184,70 @@ TEST(Resize, ARegionIsPartOfTheWholeOnEveryInstructionSet) {
     for (const cpu::Isa isa : cpu::supported_isas()) {
       EXPECT_EQ(pixels_of(resize(isa, image, size, region, filter)), expected) << to_string(isa);
     }
+  }
+}
+
+/// One output of `taps`, from levels that lie `step` apart and start under the first tap.
+uint8_t blend_plainly(const uint8_t* levels, int64_t step, const Taps& taps, int64_t index) {
+  int sum = 1 << (Taps::kFractionBits - 1);
+  for (int64_t t = 0; t < taps.count; ++t) {
+    sum += taps.weights_of(index)[t] * levels[(taps.first[index] - taps.first[0] + t) * step];
+  }
+  return std::clamp(sum >> Taps::kFractionBits, 0, 255);
+}
+
+TEST(Resample, FlipsReordersAndScalesAsPlainLoopsDoOnEveryInstructionSet) {
+  testing::Random random(5);
+  for (int trial = 0; trial < 40; ++trial) {
+    const int64_t channels = pick(random, 1, 4);
+    const auto taps = [&](int64_t longest) {
+      const int64_t length = pick(random, 1, longest);
+      const int64_t size = pick(random, 1, longest / 2);
+      const auto filter = static_cast<Filter>(pick(random, 0, 5));
+      return make_taps({filter, trial % 3 != 0, 0, static_cast<double>(length), size}, length, 0,
+                       size);
+    };
+    const Taps across = taps(60);
+    const Taps down = taps(200);
+    const Image image = noise(random, {down.reach(), across.reach()}, static_cast<int>(channels));
+    const int64_t width = across.size();
+    const int64_t height = down.size();
+    const bool planar = trial % 2 == 0;
+    const bool flipped = trial % 4 < 2;
+
+    std::vector<float> expected(height * width * channels);
+    for (int64_t line = 0; line < width * channels; ++line) {
+      const auto [x, channel] = std::div(line, channels);
+      Bytes column;
+      for (int64_t y = 0; y < image.height(); ++y) {
+        column.push_back(blend_plainly(image.row(y) + channels - 1 - channel, channels, across, x));
+      }
+      for (int64_t y = 0; y < height; ++y) {
+        const int64_t pixel = flipped ? (height * width) - 1 - (y * width) - x : (y * width) + x;
+        expected[planar ? (channel * height * width) + pixel : (pixel * channels) + channel] =
+            static_cast<float>((blend_plainly(column.data(), 1, down, y) * 2) + channel);
+      }
+    }
+    for (const cpu::Isa isa : cpu::supported_isas()) {
+      std::vector<float> actual(expected.size());
+      const int64_t row = planar ? width : width * channels;
+      Canvas canvas{reinterpret_cast<std::byte*>(&actual[flipped ? (height - 1) * row : 0]),
+                    DType::Float32, flipped ? -row : row, planar ? height * width : 0, flipped};
+      for (int64_t c = 0; c < channels; ++c) {
+        canvas.channels.push_back({channels - 1 - c, 2, static_cast<float>(c)});
+      }
+      resample(isa, {image.row(0), image.row_bytes(), channels}, across, down, canvas);
+      EXPECT_EQ(actual, expected) << to_string(isa) << ", trial " << trial;
+    }
+  }
+}
+
+TEST(Colours, AreMappedAndSaturatedOnEveryInstructionSet) {
+  const Size size = {3, 7};
+  const ColourMap map = {{{{0, 0, 1}, {0, 2, 0}, {-1, 0, 0}}}, 0.75};
+  for (const cpu::Isa isa : cpu::supported_isas()) {
+    EXPECT_EQ(map_colours(isa, image_of(size, 3, {10, 200, 30}).tensor(), map),
+              image_of(size, 3, {31, 255, 0}).tensor());
   }
 }
 

@@ -291,6 +291,25 @@ pipeline.run()
         process.communicate()
 
 
+def test_a_signal_handler_can_take_a_checkpoint_but_not_a_batch(tmp_path):
+    photo(1500, 1500).save(tmp_path / "a.png", compress_level=1)
+    pipeline = pipeline_of(fn.resize(decoded(tmp_path / "a.png"), size=1), batch_size=200_000)
+    checkpoints = [pipeline.checkpoint()]
+
+    def handler(*_):
+        checkpoints.append(pipeline.checkpoint())
+        pipeline.run()
+
+    before = signal.signal(signal.SIGALRM, handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        with pytest.raises(octavo.InputError, match="signal handler"):
+            pipeline.run()
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert checkpoints[1] == checkpoints[0]
+
+
 def test_memory_is_flat_over_a_hundred_epochs(tmp_path):
     save_photos(tmp_path, 24, (160, 120))
     process = start(f"""

@@ -55,17 +55,29 @@ class Pipeline::State {
 
   std::optional<std::vector<Batch>> take(std::optional<LastBatchPolicy> last,
                                          const Progress& progress) {
-    resumable = false;
-    while (std::optional<BatchJob::Result> result = prefetcher().take(last, progress)) {
+    while (true) {
+      std::optional<BatchJob::Result> result = prefetcher().take(last, progress);
+      resumable = false;
+      if (!result) return std::nullopt;
       if (result->error) std::rethrow_exception(result->error);
       count_skipped(*result);
       if (!result->batches.empty()) return std::move(result->batches);
       if (progress) progress("skipping", skipped.count, 0);
     }
-    return std::nullopt;
   }
 
-  std::mutex mutex;
+  /// For a call that moves the position. One from inside another would pull its batch away.
+  auto move_exclusively() {
+    std::unique_lock lock(mutex);
+    if (std::exchange(moving_, true)) {
+      fail("the pipeline cannot move on from inside its own source or a signal handler");
+    }
+    auto leave = [held = std::move(lock)](bool* moving) { *moving = false; };
+    return std::unique_ptr<bool, decltype(leave)>(&moving_, std::move(leave));
+  }
+
+  // Recursive, since a feed may ask for a size, and a signal handler for a checkpoint.
+  std::recursive_mutex mutex;
   Definition definition;
   Skipped skipped;
   bool resumable = false;  // Whether a checkpoint was taken or restored at this position.
@@ -92,6 +104,7 @@ class Pipeline::State {
   std::unique_ptr<Prefetcher> prefetcher_;
   std::optional<uint32_t> fingerprint_;
   int64_t in_a_row_ = 0;
+  bool moving_ = false;
 };
 
 Pipeline::Pipeline(Definition definition, const Progress& progress)
@@ -104,7 +117,7 @@ Pipeline& Pipeline::operator=(Pipeline&&) noexcept = default;
 Pipeline::~Pipeline() = default;
 
 std::optional<std::vector<Batch>> Pipeline::next(const Progress& progress) {
-  const std::scoped_lock lock(state_->mutex);
+  const auto turn = state_->move_exclusively();
   const std::optional<Schedule>& schedule = state_->prefetcher().schedule();
   if (schedule && schedule->batches_left(state_->policy()) == 0) {
     fail("an epoch has no full batch of {}, and last_batch_policy drops the rest; lower batch_size",
@@ -114,12 +127,12 @@ std::optional<std::vector<Batch>> Pipeline::next(const Progress& progress) {
 }
 
 std::optional<std::vector<Batch>> Pipeline::run(const Progress& progress) {
-  const std::scoped_lock lock(state_->mutex);
+  const auto turn = state_->move_exclusively();
   return state_->take(std::nullopt, progress);
 }
 
 std::optional<int64_t> Pipeline::begin_epoch() {
-  const std::scoped_lock lock(state_->mutex);
+  const auto turn = state_->move_exclusively();
   Prefetcher& prefetcher = state_->prefetcher();
   const std::optional<Schedule>& schedule = prefetcher.schedule();
   const auto left = [&] { return schedule->batches_left(state_->policy(), prefetcher.position()); };
@@ -168,7 +181,7 @@ std::string Pipeline::checkpoint() {
 }
 
 void Pipeline::restore(std::string_view checkpoint) {
-  const std::scoped_lock lock(state_->mutex);
+  const auto turn = state_->move_exclusively();
   state_->prefetcher().seek(read_checkpoint(checkpoint, state_->fingerprint()));
   state_->resumable = true;
 }
