@@ -242,15 +242,31 @@ TEST(HalfLayers, AnOverflowInAnOutputIsAnError) {
               ::testing::ThrowsMessage<InputError>(HasSubstr("too large for float16")));
 }
 
+TEST(HalfLayers, AnOverflowThatNoLaterLayerReadsIsAnError) {
+  Random random(1);
+  Net net(random);
+  Tensor weights = filled({8, 16}, 1);
+  weights.values<float>()[15] = 100;
+  const ValueId x =
+      net.add(op::MatMul{}, {net.input(filled({4, 8}, 1000)), net.graph.add_constant(weights)});
+  const auto columns_from = [&](int64_t first) {
+    return net.add(op::Slice{{1}}, {x, net.sizes({first}), net.sizes({first + 8}), net.sizes({1})});
+  };
+  net.graph.add_output("rest", columns_from(8));
+  const Graph half = net.in_half(net.dense(columns_from(0), 8));
+  EXPECT_THAT([&] { run(half, net.inputs()); },
+              ::testing::ThrowsMessage<InputError>(HasSubstr("too large for float16")));
+}
+
 TEST(StoreInHalf, KeepsGroupsWholeAndMovesHalves) {
   Random random(1);
   Net net(random);
   const Graph half = net.in_half(residual_network(net));
   EXPECT_EQ(half.fact(half.outputs()[0].value).dtype, DType::Float32);
   EXPECT_THAT(layer_names(half), Each(HasSubstr("float16")));
-  // At most the input's own Cast is a further step.
-  const Plan plan = cuda::compile(half);
-  EXPECT_LE(kernel_names(plan).size(), kernel_names(cuda::compile(net.graph)).size() + 1);
+  // The first layer reads the model's input itself, where float32 needs a Transpose.
+  EXPECT_EQ(kernel_names(cuda::compile(half)).size(),
+            kernel_names(cuda::compile(net.graph)).size() - 1);
   EXPECT_THAT(cpu_kernel_names(half), IsEmpty());
   EXPECT_TRUE(runs_in_half(net, half));
 }

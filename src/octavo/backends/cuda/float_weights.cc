@@ -15,9 +15,6 @@ using cpu::kDepth;
 using cpu::kHeight;
 using cpu::kWidth;
 
-/// Tensor cores load 16 bytes at a time.
-constexpr int64_t kHalfChannels = 8;
-
 /// As `cast`, between float32 and float16, and fast enough for all of a model's weights.
 Tensor convert(const Tensor& tensor, DType to) {
   Tensor result(to, tensor.shape());

@@ -9,6 +9,9 @@
 
 namespace octavo::cuda {
 
+/// Tensor cores load 16 bytes at a time.
+inline constexpr int64_t kHalfChannels = 8;
+
 /// The nearest float16 values, as float32.
 Tensor rounded_to_half(const Tensor& floats);
 

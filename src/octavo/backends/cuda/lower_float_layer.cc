@@ -88,19 +88,52 @@ bool pads_evenly(const dnn::Axis& axis) {
          (room / axis.stride) + 1 == axis.output;
 }
 
+/// What a layer with constant weights reads.
+struct Input {
+  Source source;
+  bool channels_first = false;
+};
+
+/// A model's first layer has so few channels that its input is repacked in any case. That may as
+/// well do the Cast and the Transpose before it.
+Input image_behind(const Lowering& lowering, const Source& halves) {
+  const Graph& graph = lowering.graph();
+  Input input{halves};
+  if (const Node* node = graph.producer(halves.value);
+      node != nullptr && node->op == Op(op::Transpose{permutation_to(
+                                         Layout::ChannelsLast, graph.fact(halves.value).rank())})) {
+    input = {{node->inputs[0], kHalf}, true};
+  }
+  const Node* cast = graph.produced_by<op::Cast>(input.source.value);
+  if (cast != nullptr && graph.fact(cast->inputs[0]).dtype == DType::Float32 &&
+      graph.producer(cast->inputs[0]) == nullptr) {
+    input.source = {cast->inputs[0], kFloat};
+  }
+  return input;
+}
+
 /// A layer with constant weights.
 class WeightedKernel {
  public:
-  WeightedKernel(const cpu::WeightedLayer& described, const Format& input, Ending ending)
+  WeightedKernel(const Lowering& lowering, const cpu::WeightedLayer& described, Ending ending)
       : op_(ending.group.shared.layer->op),
         window_(described.filters.window),
-        input_(input),
-        weights_(described, std::holds_alternative<op::ConvTranspose>(op_), input == kHalf),
-        ending_(std::move(ending)) {}
+        input_{lowering.source(ending.group.shared.layer->inputs[0])},
+        weights_(described, std::holds_alternative<op::ConvTranspose>(op_),
+                 input_.source.format == kHalf),
+        ending_(std::move(ending)) {
+    if (half() && std::holds_alternative<op::Conv>(op_) &&
+        described.filters.inputs() < kHalfChannels) {
+      input_ = image_behind(lowering, input_.source);
+    }
+  }
 
+  ValueId input() const { return input_.source.value; }
   bool half() const { return weights_.half; }
 
-  Launch operator()(const Operands& operands) const {
+  Launch operator()(Operands operands) const {
+    Dims& dims = operands.inputs[0].dims;
+    if (input_.channels_first) std::rotate(dims.begin() + 1, dims.begin() + 2, dims.end());
     const Shape output = operands.outputs[0].shape();
     const cpu::Filters& filters = weights_.filters;
     FloatLayer layer{.weights = weights_.values->data()};
@@ -157,10 +190,12 @@ class WeightedKernel {
     const cpu::Filters& filters = weights_.filters;
     dnn::Convolution problem{half(), geometry.batch, filters.groups, filters.inputs(),
                              filters.outputs()};
-    Repack job{.input_format = input_, .image_pitch = channels};
+    Repack job{.input_format = input_.source.format,
+               .image_pitch = input_.channels_first ? 1 : channels};
     job.channels = Divisor(narrow(channels));
     job.output_format = half() ? kHalf : kFloat;
-    bool needed = job.output_format != input_ || channels != filters.inputs();
+    bool needed = job.output_format != job.input_format || input_.channels_first ||
+                  channels != filters.inputs();
     int64_t pixels = geometry.batch;
     for (int index = 2; index >= 0; --index) {
       const cpu::WindowAxis& window = filters.window[index];
@@ -181,6 +216,8 @@ class WeightedKernel {
       moved.output = Divisor(narrow(axis.input));
       pixels *= axis.input;
     }
+    if (input_.channels_first)
+      job.channel_pitch = std::exchange(job.image_pitch, job.image_pitch * channels);
     if (needed) {
       vectorize(job, pixels, filters.inputs(), filters.inputs());
       layer.input_repack = job;
@@ -190,7 +227,7 @@ class WeightedKernel {
 
   Op op_;
   cpu::Spatial<cpu::WindowAxis> window_;
-  Format input_;
+  Input input_;
   FloatWeights weights_;
   Ending ending_;
 };
@@ -280,19 +317,29 @@ struct BatchedKernel {
   }
 };
 
-/// Whether a later step of this kind reads float16 values that come from `root`'s. An overflow then
-/// makes its sums infinite or NaN too.
-bool feeds_half_layer(const Lowering& lowering, const Node& root) {
+/// Whether an infinity among `root`'s halves would reach a later step of this kind, and make its
+/// sums infinite or NaN too: one reads them all, or none can get to an output past such steps.
+bool passes_overflow_on(const Lowering& lowering, const Node& root) {
+  enum Share : uint8_t { kNothing, kPart, kWhole };
   const Graph& graph = lowering.graph();
-  std::vector<bool> reached(graph.values().size());
-  reached[root.output()] = true;
-  const auto is_reached = [&](ValueId value) { return reached[value]; };
+  std::vector<Share> shares(graph.values().size());
+  shares[root.output()] = kWhole;
   for (const Node& node : graph.nodes()) {
-    if (node.is<op::ShapeOf>() || std::ranges::none_of(node.inputs, is_reached)) continue;
-    if (is_dense_layer(graph, node) && lowering.source(node.inputs[0]).format == kHalf) return true;
-    for (const ValueId output : node.outputs) reached[output] = is_float(graph.fact(output).dtype);
+    Share share = kNothing;
+    for (const ValueId input : node.inputs) share = std::max(share, shares[input]);
+    if (share == kNothing || node.is<op::ShapeOf>()) continue;
+    if (is_dense_layer(graph, node) && lowering.source(node.inputs[0]).format == kHalf) {
+      if (share == kWhole) return true;
+      continue;
+    }
+    const bool selects =
+        node.is<op::Slice, op::Gather, op::GatherElements, op::GatherNd, op::TopK, op::Select>();
+    for (const ValueId output : node.outputs) {
+      shares[output] = selects || !is_float(graph.fact(output).dtype) ? kPart : share;
+    }
   }
-  return false;
+  return std::ranges::all_of(graph.outputs(),
+                             [&](const Port& port) { return shares[port.value] == kNothing; });
 }
 
 }  // namespace
@@ -304,10 +351,10 @@ std::optional<GpuStep> lower_float_layer(const Lowering& lowering, const Node& r
   const Node& node = *group->shared.layer;
   const Source input = lowering.source(node.inputs[0]);
   const bool checks_overflow = (input.format == kHalf || group->output == kHalf) &&
-                               (group->output != kHalf || !feeds_half_layer(lowering, root));
+                               (group->output != kHalf || !passes_overflow_on(lowering, root));
   const std::vector<double> bias = cpu::float_arithmetic(graph, group->shared).bias;
 
-  Step step{.inputs = {input.value}, .principal = &node};
+  Step step{.principal = &node};
   bool half = false;
   const auto* matmul = node.as<op::MatMul>();
   if (cpu::has_weights(graph, node)) {
@@ -315,11 +362,11 @@ std::optional<GpuStep> lower_float_layer(const Lowering& lowering, const Node& r
     // cuDNN fuses an activation only after a bias.
     const int64_t channels =
         group->shared.activation ? described.filters.outputs() : std::ssize(bias);
-    const WeightedKernel kernel(described, input.format,
-                                {*group, {bias, channels}, checks_overflow});
+    const WeightedKernel kernel(lowering, described, {*group, {bias, channels}, checks_overflow});
     step.kernel_name = matmul != nullptr     ? "matmul"
                        : node.is<op::Conv>() ? "conv"
                                              : "transposed conv";
+    step.inputs = {kernel.input()};
     half = kernel.half();
     step.kernel = kernel;
   } else {
@@ -329,7 +376,7 @@ std::optional<GpuStep> lower_float_layer(const Lowering& lowering, const Node& r
                                matmul != nullptr && matmul->transpose_b,
                                {*group, {bias, std::ssize(bias)}, checks_overflow}};
     step.kernel_name = "batched matmul";
-    step.inputs.push_back(right.value);
+    step.inputs = {input.value, right.value};
     half = kernel.half();
     step.kernel = kernel;
   }
