@@ -106,7 +106,7 @@ void add_resource_options(CommandLine& line, Resources& resources) {
 }
 
 void add_precision_option(CommandLine& line, Resources& resources) {
-  line.value("--precision", "fp32|fp16", "Of float layers; fp16 needs cuda. Default: fp32",
+  line.value("--precision", "fp32|fp16", "Of float layers; fp16 needs cuda. Default: the model's",
              parsed_into(resources.precision, parse_precision));
 }
 

@@ -91,7 +91,7 @@ std::string inspect_command(const Arguments& arguments) {
   const Resources& resources = arguments.resources;
   std::optional<DeviceMap> devices;
   // A model that cannot run has no map, and the list of what stops it is what the user needs.
-  if ((resources.device != Device::Cpu || resources.precision != Precision::Fp32) &&
+  if ((resources.device != Device::Cpu || resources.precision == Precision::Fp16) &&
       model.unsupported().empty()) {
     devices = model.device_map(resources);
   }

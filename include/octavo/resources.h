@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,8 +22,8 @@ struct Resources {
   /// 0 for as many as the CPUs that the process may use.
   int threads = 0;
   Device device = Device::Cpu;
-  /// Fp16 is only for the GPU.
-  Precision precision = Precision::Fp32;
+  /// Fp16 is only for the GPU, where it is the default for a model that has float16 values.
+  std::optional<Precision> precision;
 };
 
 }  // namespace octavo

@@ -91,10 +91,15 @@ nb::dict run(const Engine& engine, nb::handle object) {
 
 void bind_options(nb::module_& module) {
   nb::class_<Resources>(module, "Resources")
-      .def("__init__", [](Resources* self, int threads, const std::string& device,
-                          const std::string& precision) {
-        new (self) Resources{threads, parse_device(device), parse_precision(precision)};
-      });
+      .def(
+          "__init__",
+          [](Resources* self, int threads, const std::string& device,
+             const std::optional<std::string>& precision) {
+            new (self)
+                Resources{threads, parse_device(device),
+                          precision ? std::optional(parse_precision(*precision)) : std::nullopt};
+          },
+          nb::arg(), nb::arg(), nb::arg().none());
   nb::class_<data::Options>(module, "DataOptions")
       .def(nb::init<>())
       .def_rw("samples", &data::Options::samples)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 version: str
 
 class Resources:
-    def __init__(self, threads: int, device: str, precision: str, /) -> None: ...
+    def __init__(self, threads: int, device: str, precision: str | None, /) -> None: ...
 
 class DataOptions:
     samples: int | None

@@ -25,7 +25,8 @@ class Engine(Ports):
         model: A Model, or the path of one.
         threads: How many one call may use. Default: the CPUs that the process may use.
         device: "cpu" or "cuda".
-        precision: Of float layers: "fp32", or on the GPU "fp16".
+        precision: Of float layers: "fp32", or on the GPU "fp16", which is the default there
+            for a float16 model.
     """
 
     _native: _core.Engine
@@ -36,7 +37,7 @@ class Engine(Ports):
         *,
         threads: int | None = None,
         device: str = "cpu",
-        precision: str = "fp32",
+        precision: str | None = None,
     ) -> None:
         resources = _core.Resources(threads or 0, device, precision)
         self._native = _core.Engine(native_model(model), resources)

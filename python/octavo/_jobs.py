@@ -72,7 +72,7 @@ def evaluate(
     samples: int | None = None,
     threads: int | None = None,
     device: str = "cpu",
-    precision: str = "fp32",
+    precision: str | None = None,
     progress: Progress | None = None,
     **data_options: Unpack[DataOptions],
 ) -> dict[str, Any]:

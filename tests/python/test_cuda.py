@@ -101,6 +101,21 @@ def test_half_precision_is_close_and_keeps_the_types_of_the_outputs(classifier):
     assert 50 < sqnr(logits, run_onnxruntime(classifier, feeds)["logits"]) < 90
 
 
+def test_a_float16_model_runs_in_half_precision_unless_told_otherwise(tmp_path):
+    weights = {"w": np.full((8, 8), 16, np.float16), "v": np.full((8, 8), 1 / 1024, np.float16)}
+    nodes = [node("MatMul", "x w", "a"), node("Relu", "a", "b"), node("MatMul", "b v", "y")]
+    ports = [[value(name, [2, 8], np.float16)] for name in "xy"]
+    path = save_model(tmp_path / "half.onnx", nodes, *ports, weights)
+    small, large = ({"x": np.full((2, 8), x, np.float16)} for x in (3, 1000))
+    engine = octavo.Engine(path, device="cuda")
+    assert engine.precision == "fp16"
+    np.testing.assert_array_equal(engine.run(small)["y"], small["x"])
+    with pytest.raises(octavo.InputError, match="use the precision 'fp32'"):
+        engine.run(large)
+    engine = octavo.Engine(path, device="cuda", precision="fp32")
+    np.testing.assert_array_equal(engine.run(large)["y"], large["x"])
+
+
 def test_an_op_with_no_form_on_the_gpu_runs_between_those_that_have_one(with_cpu_op):
     assert_like_the_others(with_cpu_op, [{"x": normal(4, 6, seed=seed)} for seed in (0, 1)], 90)
     layers = command_json("bench", with_cpu_op, "--device", "cuda", "--runs", 2, "--profile")

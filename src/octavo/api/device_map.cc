@@ -39,7 +39,7 @@ std::vector<Device> find_devices(const Plan& plan, Device home) {
 }  // namespace
 
 DeviceMap Model::device_map(const Resources& resources) const {
-  const Plan plan = compile_for(*graph_, resources);
+  const Plan plan = compile_for(*graph_, with_default_precision(*graph_, resources));
   const std::vector<Device> devices = find_devices(plan, resources.device);
   DeviceMap map;
   // A back end adds and drops nodes, but those that it keeps have their names.

@@ -72,9 +72,9 @@ struct Engine::State::Slot {
 
 Engine::State::State(const Graph& graph, const Resources& wanted)
     : metadata(graph.metadata),
-      resources(wanted),
+      resources(with_default_precision(graph, wanted)),
       pool(wanted.threads),
-      plan(compile_for(graph, wanted)) {}
+      plan(compile_for(graph, resources)) {}
 
 Engine::State::~State() {
   for (const Slot* slot = slots_; slot != nullptr;) {
@@ -122,7 +122,9 @@ int Engine::threads() const { return state_->pool.threads(); }
 
 Device Engine::device() const { return state_->resources.device; }
 
-Precision Engine::precision() const { return state_->resources.precision; }
+Precision Engine::precision() const {
+  return state_->resources.precision.value_or(Precision::Fp32);
+}
 
 std::string Engine::isa() const { return to_string(state_->isa); }
 

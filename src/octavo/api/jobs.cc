@@ -108,9 +108,8 @@ void run_side_by_side(const Engine& engine, const data::Samples& samples, const 
 
 Model quantize(const Model& model, const Data& data, const QuantizeOptions& options) {
   quantizer::require_quantizable(model.graph(), options.recipe);
-  if (options.resources.precision != Precision::Fp32) {
-    fail("quantize measures the float model in 'fp32', so it cannot take the precision '{}'",
-         to_string(options.resources.precision));
+  if (options.resources.precision == Precision::Fp16) {
+    fail("quantize measures the float model in 'fp32', so it cannot take the precision 'fp16'");
   }
   require_available(options.resources);
   ThreadPool pool(options.resources.threads);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
 #include "octavo/quantize/comparison.h"
 
@@ -15,7 +16,7 @@ double Evaluation::worst_sqnr() const {
 
 Evaluation evaluate(const Graph& model, const Graph* reference, const data::Samples& samples,
                     ThreadPool& pool, const Progress& progress, const Resources& resources) {
-  const Subject subject = make_subject(model, resources);
+  const Subject subject = make_subject(model, with_default_precision(model, resources));
   std::optional<Subject> other;
   if (reference != nullptr) {
     other = make_subject(*reference, {.device = resources.device});

@@ -9,9 +9,8 @@ namespace octavo {
 namespace {
 
 void require_precision(const Resources& resources) {
-  if (resources.device == Device::Cpu && resources.precision != Precision::Fp32) {
-    fail("the precision '{}' needs the device 'cuda'; the CPU computes floats in 'fp32'",
-         to_string(resources.precision));
+  if (resources.device == Device::Cpu && resources.precision == Precision::Fp16) {
+    fail("the precision 'fp16' needs the device 'cuda'; the CPU computes floats in 'fp32'");
   }
 }
 
@@ -31,6 +30,12 @@ std::string to_string(Precision precision) {
 void require_available(const Resources& resources) {
   require_precision(resources);
   if (resources.device == Device::Cuda) cuda::gpu();
+}
+
+Resources with_default_precision(const Graph& graph, Resources resources) {
+  const bool half = resources.device == Device::Cuda && cuda::has_halves(graph);
+  resources.precision = resources.precision.value_or(half ? Precision::Fp16 : Precision::Fp32);
+  return resources;
 }
 
 Plan compile_for(const Graph& graph, const Resources& resources) {

@@ -9,7 +9,11 @@ namespace octavo {
 /// Throws if the device lacks the precision, or if this machine lacks the device.
 void require_available(const Resources& resources);
 
-/// Needs no GPU. Throws as `cpu::compile` does, and if the device lacks the precision.
+/// With the precision that a user's model gets by default, unless they name one.
+Resources with_default_precision(const Graph& graph, Resources resources);
+
+/// In float32 unless another precision is named. Needs no GPU. Throws as `cpu::compile` does, and
+/// if the device lacks the precision.
 Plan compile_for(const Graph& graph, const Resources& resources);
 
 }  // namespace octavo
