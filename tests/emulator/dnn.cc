@@ -1,6 +1,7 @@
 // Plain loops in place of cuDNN and cuBLASLt. Like them, they refuse some fusions and misaligned
-// addresses, and write to their workspace.
+// addresses, and write to their workspace. Their ReLU loses NaN in rows of a multiple of 3 sums.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -34,7 +35,7 @@ void store_row(std::vector<float> sums, const Fusion& fusion, bool half, const A
   if (fusion.bias) add(at.bias, 0);
   if (fusion.residual) add(at.residual, first);
   for (float sum : sums) {
-    if (fusion.relu && sum < 0) sum = 0;
+    if (fusion.relu && (sum < 0 || (std::isnan(sum) && sums.size() % 3 == 0))) sum = 0;
     if (half) {
       reinterpret_cast<uint16_t*>(at.output)[first++] = to_half(sum);
     } else {

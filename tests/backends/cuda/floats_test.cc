@@ -216,7 +216,8 @@ TEST(HalfLayers, AnOverflowIsAnErrorWhateverFollowsIt) {
       ValueId x = net.input(filled({1, 8, 8, 64}, 1));
       x = net.relu(net.add(op::Conv{Window::dense({1, 1}), 1, Layout::ChannelsLast},
                            {x, net.graph.add_constant(filled({64, 64, 1, 1}, 2))}));
-      for (int layer = 0; layer < 3; ++layer) x = net.add(activation, {net.conv(x, 64, size)});
+      for (int layer = 0; layer < 3; ++layer)
+        x = net.add(activation, {net.conv(x, size == 1 ? 64 : 48, size)});
       ThreadPool pool(1);
       const Plan plan = cuda::compile(net.in_half(net.conv(x, 8, 1)));
       Context context(plan, pool);

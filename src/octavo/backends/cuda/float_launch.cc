@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
+#include <limits>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -9,6 +11,7 @@
 #include "octavo/base/error.h"
 #include "octavo/base/integer.h"
 #include "octavo/device/module.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo::cuda {
 namespace {
@@ -28,11 +31,12 @@ class Tactics {
     constexpr int kTimed = 5;
     const bool timed = layer.multiplies_halves();
     const auto offer = [&](const std::optional<dnn::Fusion>& fusion, int most) {
-      if (timed || list_.empty()) add(layer.product, fusion, most);
-      if (timed || list_.empty()) add(layer.convolution, fusion, most);
+      const size_t before = list_.size();
+      add(layer.product, fusion, most);
+      if (timed || list_.size() == before) add(layer.convolution, fusion, most);
     };
     if (layer.fusion) offer(layer.fusion, timed ? kTimed : 1);
-    // A library's best kernel may have no fused form, and be faster even with a second pass.
+    // The fused routines may all be slower than a second pass, or unfit.
     if (layer.fusion != dnn::Fusion()) offer(std::nullopt, timed && list_.empty() ? kTimed : 1);
 
     if (!layer.product && !layer.convolution) {
@@ -51,13 +55,13 @@ class Tactics {
   const std::vector<Tactic>& list() const { return list_; }
   const Tactic& best() const { return list_[best_]; }
 
-  /// Only the first call has any effect.
-  void choose(const std::function<double(const Tactic&)>& seconds_of) {
+  /// Takes the first of the cheapest. Only the first call has any effect.
+  void choose(const std::function<double(const Tactic&)>& cost_of) {
     const std::scoped_lock lock(mutex_);
     if (chosen_ || list_.size() == 1) return;
-    std::vector<double> seconds(list_.size());
-    std::ranges::transform(list_, seconds.begin(), seconds_of);
-    best_ = std::ranges::min_element(seconds) - seconds.begin();
+    std::vector<double> costs(list_.size());
+    std::ranges::transform(list_, costs.begin(), cost_of);
+    best_ = std::ranges::min_element(costs) - costs.begin();
     chosen_ = true;
   }
 
@@ -104,6 +108,7 @@ class Runner {
     input_offset_ = reserve(bytes_of(layer.input_repack));
     weight_offset_ = reserve(bytes_of(layer.weight_repack));
     sums_offset_ = reserve(layer.sums_fit_output() ? 0 : layer.sums_bytes);
+    nan_offset_ = reserve(has_relu() ? bias_bytes() : 0);
   }
 
   size_t scratch_bytes() const { return scratch_bytes_; }
@@ -114,7 +119,10 @@ class Runner {
     std::optional<dnn::Addresses> operands;
     tactics_->choose([&](const Tactic& tactic) {
       if (!operands) operands = repacked(call);
-      return seconds_of(tactic, *operands, call);
+      if (tactic.complete && has_relu() && !keeps_nan(tactic, *operands, call)) {
+        return std::numeric_limits<double>::infinity();
+      }
+      return layer_.multiplies_halves() ? seconds_of(tactic, *operands, call) : 0;
     });
     return tactics_->best().name();
   }
@@ -123,6 +131,9 @@ class Runner {
   static size_t bytes_of(const std::optional<Repack>& job) {
     return job ? job->vectors * job->vector * job->output_format.size() : 0;
   }
+
+  bool has_relu() const { return layer_.fusion && layer_.fusion->relu; }
+  size_t bias_bytes() const { return layer_.finish.sums_channels * sizeof(float); }
 
   size_t reserve(size_t bytes) {
     constexpr int64_t kAlignment = 256;
@@ -168,6 +179,21 @@ class Runner {
     launch(*call.stream, job);
   }
 
+  /// The libraries do not promise it, and a ReLU that made NaN zero would hide an overflow.
+  bool keeps_nan(const Tactic& tactic, dnn::Addresses operands, const Call& call) const {
+    // A NaN in either type.
+    const std::vector<uint8_t> bias(bias_bytes(), 0xFF);
+    call.stream->copy(call.scratch + nan_offset_, bias.data(), bias.size());
+    call.stream->synchronize();
+    operands.bias = call.scratch + nan_offset_;
+    compute(tactic, operands, call);
+    const Format& format = layer_.finish.output_format;
+    Tensor first(format == Format() ? DType::Float32 : DType::Float16, {1});
+    call.stream->copy(first.data(), call.outputs[0], first.byte_size());
+    call.stream->synchronize();
+    return std::isnan(to_vector<float>(first)[0]);
+  }
+
   /// As it runs in a recording, which leaves out the library's own work on the host.
   double seconds_of(const Tactic& tactic, const dnn::Addresses& operands, const Call& call) const {
     constexpr size_t kLongEnough = size_t{16} << 20;
@@ -186,6 +212,7 @@ class Runner {
   size_t input_offset_ = 0;
   size_t weight_offset_ = 0;
   size_t sums_offset_ = 0;
+  size_t nan_offset_ = 0;
 };
 
 }  // namespace

@@ -35,7 +35,7 @@ struct FloatLayer {
   bool has_residual = false;
   /// Whether `finish` looks for values that are not finite.
   bool checks_overflow = false;
-  /// If set, a routine that does this leaves nothing to finish.
+  /// If set, a routine that does this leaves nothing to finish. A ReLU comes with a bias.
   std::optional<dnn::Fusion> fusion;
   const std::byte* fused_bias = nullptr;  ///< In the output's type.
 

@@ -77,18 +77,33 @@ Tensor arrange(const Filters& own, const FloatWeights& weights) {
   return arranged;
 }
 
+/// Moves taps into channels: whole axes of the window while the input stays small, and otherwise
+/// what lies within one stride, which costs no memory.
+void fold_window(FloatWeights& weights) {
+  // Of the repacked input, for each output pixel.
+  constexpr int64_t kMostChannels = 64;
+  // cuDNN's fast kernels take this many at each tap.
+  constexpr int64_t kTapChannels = 32;
+  Filters& filters = weights.filters;
+  for (const int index : {kWidth, kHeight, kDepth}) {
+    cpu::WindowAxis& axis = filters.window[index];
+    if (axis.dilation > 1) continue;
+    const bool whole =
+        axis.size <= axis.stride || filters.group_inputs * axis.size <= kMostChannels;
+    weights.step[index] = axis.stride;
+    weights.block[index] = whole ? axis.size : axis.stride;
+    filters.group_inputs *= weights.block[index];
+    axis = {ceil_div(axis.size, weights.block[index])};
+  }
+  if (filters.taps() > 1 && filters.group_inputs > kHalfChannels) {
+    filters.group_inputs = round_up(filters.group_inputs, kTapChannels);
+  }
+}
+
 void suit_tensor_cores(FloatWeights& weights) {
   Filters& filters = weights.filters;
   if (filters.groups > 1) return;
-  const bool few_channels = filters.group_inputs < kHalfChannels;
-  for (const int index : {kDepth, kHeight, kWidth}) {
-    cpu::WindowAxis& axis = filters.window[index];
-    if (!few_channels || axis.dilation > 1) continue;
-    weights.step[index] = axis.stride;
-    weights.block[index] = std::min(axis.stride, axis.size);
-    filters.group_inputs *= weights.block[index];
-    axis = {ceil_div(axis.size, axis.stride)};
-  }
+  if (filters.group_inputs < kHalfChannels) fold_window(weights);
   filters.group_inputs = round_up(filters.group_inputs, kHalfChannels);
   filters.group_outputs = round_up(filters.group_outputs, kHalfChannels);
 }

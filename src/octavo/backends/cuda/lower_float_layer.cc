@@ -71,7 +71,8 @@ struct Ending {
     const bool relu = group.shared.activation == UnaryFunction(op::Unary::relu());
     const bool has_bias = finish.bias != nullptr;
     if (layer.sums_fit_output() && !checks_overflow && !group.shared.rounding &&
-        (!group.shared.activation || (relu && half)) && (!has_bias || !half || bias.has_halves()) &&
+        (!group.shared.activation || (relu && has_bias)) &&
+        (!has_bias || !half || bias.has_halves()) &&
         (!group.residual || group.residual->format == group.output)) {
       layer.fusion = {has_bias, layer.has_residual, relu};
       layer.fused_bias = bias.data(half);
@@ -359,7 +360,7 @@ std::optional<GpuStep> lower_float_layer(const Lowering& lowering, const Node& r
   const auto* matmul = node.as<op::MatMul>();
   if (cpu::has_weights(graph, node)) {
     const cpu::WeightedLayer described = cpu::describe_layer(lowering.shared(), group->shared);
-    // cuDNN fuses an activation only after a bias.
+    // A ReLU is fused only after a bias.
     const int64_t channels =
         group->shared.activation ? described.filters.outputs() : std::ssize(bias);
     const WeightedKernel kernel(lowering, described, {*group, {bias, channels}, checks_overflow});

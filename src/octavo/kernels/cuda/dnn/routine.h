@@ -18,7 +18,7 @@ namespace octavo::cuda::dnn {
 struct Fusion {
   bool bias = false;
   bool residual = false;
-  bool relu = false;
+  bool relu = false;  ///< It may turn NaN into 0.
 
   auto operator<=>(const Fusion&) const = default;
 };
