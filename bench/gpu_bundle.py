@@ -24,7 +24,7 @@ BUILD = ROOT / "build" / "bundle"
 NAME = "octavo-gpu"
 MOST_BYTES = 50_000_000
 PHOTOS = 64
-MODULES = ["liboctavo_cuda.so", "liboctavo_cudnn.so", "liboctavo_nvjpeg.so"]
+MODULES = ["liboctavo_cuda.so", "liboctavo_cudnn.so"]
 # The host's own are used: its PyTorch needs them, and NVIDIA's are too large to carry.
 ON_THE_HOST = re.compile(r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|cuda|cudnn\w*|cublas\w*)\.so")
 

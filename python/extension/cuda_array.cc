@@ -7,6 +7,7 @@
 
 #include "convert.h"
 #include "dlpack.h"
+#include "exchange.h"
 #include "octavo/base/error.h"
 #include "octavo/device/gpu.h"
 
@@ -36,10 +37,20 @@ std::optional<Place> place_of(nb::handle object) {
 }
 
 /// Each thread has its own, so that no call waits for the inputs of another.
-CudaStream arrivals() {
+cuda::Stream& arrivals() {
   cuda::Gpu& gpu = cuda::gpu();
   thread_local const std::unique_ptr<cuda::Stream> stream = gpu.make_stream();
-  return stream->handle();
+  return *stream;
+}
+
+/// Makes `after` a stream that also comes after `stream`.
+void add_stream(std::optional<CudaStream>& after, CudaStream stream) {
+  if (after && after != stream) {
+    arrivals().wait_for(*after);
+    arrivals().wait_for(stream);
+    stream = arrivals().handle();
+  }
+  after = stream;
 }
 
 nb::object to_numpy(const CudaTensor& tensor) {
@@ -110,6 +121,10 @@ std::optional<CudaTensor> to_cuda_tensor(nb::handle object, nb::handle key,
                                          std::optional<CudaStream>& after) {
   if (nb::isinstance<CudaTensor>(object)) return nb::cast<CudaTensor>(object);
   if (PyObject_CheckBuffer(object.ptr()) != 0) return std::nullopt;
+  if (std::optional<Exchanged> exchanged = exchange(object)) {
+    add_stream(after, exchanged->stream);
+    return std::move(exchanged->tensor);
+  }
   const std::optional<Place> place = place_of(object);
   if (!place || (place->first != kGpu.first && place->first != nb::device::cuda_managed::value)) {
     return std::nullopt;
@@ -120,11 +135,12 @@ std::optional<CudaTensor> to_cuda_tensor(nb::handle object, nb::handle key,
         "CUDA_VISIBLE_DEVICES leaves visible: move the array there, or set that",
         nb::repr(key).c_str(), place->second);
   }
-  after = arrivals();
+  const CudaStream stream = arrivals().handle();
   // Never released: the interpreter may end before a static does.
   static const nb::handle helpers = nb::module_::import_("octavo._arrays").release();
   for (const char* helper : {"gpu_capsule", "dense_gpu_capsule"}) {
-    if (auto tensor = in_place<CudaTensor>(helpers.attr(helper)(object, key, *after))) {
+    if (auto tensor = in_place<CudaTensor>(helpers.attr(helper)(object, key, stream))) {
+      add_stream(after, stream);
       return tensor;
     }
   }

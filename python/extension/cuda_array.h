@@ -13,7 +13,7 @@ namespace octavo::python {
 void bind_cuda_array(nanobind::module_& module);
 
 /// Nothing unless the object is an array on a GPU. If it is another library's, its elements may not
-/// be there yet: `after` is then set to a stream to wait for, the same in all of a thread's calls.
+/// be there yet: `after` then becomes a stream that covers them, and all that it did before.
 /// `key` says which of the user's arrays it is.
 std::optional<CudaTensor> to_cuda_tensor(nanobind::handle object, nanobind::handle key,
                                          std::optional<CudaStream>& after);

@@ -79,6 +79,18 @@ def test_torch_may_still_be_writing_an_input_on_a_side_stream(engine):
             assert (engine.run([a, b])["y"].numpy() == number + 1).all()
 
 
+def test_inputs_from_torch_that_take_different_ways_are_both_waited_for(engine):
+    torch = library_on_gpu("torch")
+    dense, strided = torch.zeros(3, 5, device="cuda"), torch.zeros(5, 3, device="cuda").T
+    torch.cuda.synchronize()
+    for number, (a, b) in enumerate([(dense, strided), (strided, dense)] * 2):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(DELAY)
+            a.fill_(3 * number + 3)
+            b.fill_(number + 1)
+            assert (engine.run([a, b])["y"].numpy() == 2 * number + 2).all()
+
+
 def test_an_output_is_not_reused_while_torch_is_reading_it_on_a_side_stream(engine):
     torch = library_on_gpu("torch")
     a, b = to_gpu(A), to_gpu(B)
