@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
+#include <string_view>
 #include <utility>
 
 #include "convert.h"
@@ -120,7 +121,8 @@ void bind_cuda_array(nb::module_& module) {
 std::optional<CudaTensor> to_cuda_tensor(nb::handle object, nb::handle key,
                                          std::optional<CudaStream>& after) {
   if (nb::isinstance<CudaTensor>(object)) return nb::cast<CudaTensor>(object);
-  if (PyObject_CheckBuffer(object.ptr()) != 0) return std::nullopt;
+  // The commonest input need not be asked. That a class has buffers says nothing: CuPy's has.
+  if (std::string_view(Py_TYPE(object.ptr())->tp_name) == "numpy.ndarray") return std::nullopt;
   if (std::optional<Exchanged> exchanged = exchange(object)) {
     add_stream(after, exchanged->stream);
     return std::move(exchanged->tensor);

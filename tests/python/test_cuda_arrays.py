@@ -148,4 +148,5 @@ def test_jax_gives_and_takes_arrays(engine, monkeypatch):
     if jax.default_backend() != "gpu":
         pytest.skip("this JAX has no GPU")
     y = engine.run([jax.device_put(A), jax.device_put(B)])["y"]
+    assert isinstance(y, octavo.CudaArray)
     np.testing.assert_array_equal(jax.numpy.from_dlpack(y), A - B)
