@@ -41,22 +41,15 @@ std::optional<GpuStep> step_for(const Lowering& lowering, const Sink& sink, cons
   const bool bytes = dtype == DType::UInt8 && selects(node);
   if (dtype != DType::Float32 && !integers && !bytes) return std::nullopt;
 
-  Aggregate step = {.output = sink.format,
-                    .integer_size = integers ? static_cast<int>(size_of(dtype)) : 0};
+  const Source source = lowering.source(node.inputs[0]);
+  constexpr Format kPlainBytes = {Format::Type::UInt8};
+  const Aggregate step = {bytes ? kPlainBytes : source.format, bytes ? kPlainBytes : sink.format,
+                          integers ? static_cast<int>(size_of(dtype)) : 0};
   std::vector<ValueId> inputs = node.inputs;
-  // The second input of these two only decides shapes.
-  const size_t read = node.is<op::Resize, op::TopK>() ? 1 : inputs.size();
-  for (ValueId& input : std::span(inputs).first(read)) {
-    if (lowering.graph().fact(input).dtype != dtype) return std::nullopt;
-    const Source source = lowering.source(input);
-    input = source.value;
-    step.inputs.push_back(source.format);
-  }
-  if (bytes) step.inputs[0] = step.output = {Format::Type::UInt8};
-  const Format& input = step.inputs[0];
+  inputs[0] = source.value;
   const bool exact =
-      integers || node.is<op::ArgReduce>() || (selects(node) && input == step.output);
-  return GpuStep{{input.quantized() ? "aggregate uint8" : "aggregate", inputs,
+      integers || node.is<op::ArgReduce>() || (selects(node) && step.input == step.output);
+  return GpuStep{{step.input.quantized() ? "aggregate uint8" : "aggregate", inputs,
                   [=](const Operands& operands) {
                     require_indexable(operands);
                     return plan(step, op, operands);
@@ -107,7 +100,8 @@ Lines lines_of(std::span<const int64_t> shape, size_t first, size_t last,
 
 std::string tactic_of(const Lines& lines) {
   constexpr std::array kWalks = {"single", "along", "across"};
-  return std::string(kWalks[static_cast<int>(lines.walk)]) + (lines.parts > 1 ? " in parts" : "");
+  return std::string(kWalks[static_cast<int>(lines.walk)]) + (lines.resident() ? "" : " streamed") +
+         (lines.parts > 1 ? " in parts" : "");
 }
 
 Windows windows_of(const Window& window, const Operands& operands, int64_t channels) {

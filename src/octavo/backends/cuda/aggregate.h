@@ -11,16 +11,14 @@
 
 namespace octavo::cuda {
 
-/// How a step's tensors of real numbers are stored. Plain uint8 has scale 1 and zero point 0.
+/// How a step's first input and output are stored. Plain uint8 has scale 1 and zero point 0.
 struct Aggregate {
-  std::vector<Format> inputs;
+  Format input;
   Format output;
   /// The bytes in an element if the first input is instead int32, int64 or bool, and otherwise 0.
   int integer_size = 0;
 
-  RealInput input(const Call& call, size_t index = 0) const {
-    return {call.inputs[index], inputs[index]};
-  }
+  RealInput operand(const Call& call) const { return {call.inputs[0], input}; }
   RealOutput result(const Call& call) const { return {call.outputs[0], output}; }
 };
 

@@ -66,19 +66,21 @@ Step step_for(std::string name, const LayerGroup& group, const Source& input, bo
               Tensor table, const MakeJob& make_job) {
   const auto kernel =
       [=, window = group.shared.layer->as<op::Conv>()->window,
-       has_residual = group.residual.has_value(),
+       has_residual = group.residual.has_value(), output = group.output,
        constant = std::make_shared<GpuConstant>(std::move(table))](const Operands& operands) {
         require_indexable(operands);
         auto prepared = make_job();
         prepared.layer = {windows_of(window, operands, operands.outputs[0].shape().back()),
                           in_strips,
                           {nullptr, input.format},
-                          constant->data()};
+                          constant->data(),
+                          nullptr,
+                          {nullptr, output}};
         const auto run = [=](const Call& call) {
           auto job = prepared;
           job.layer.x.data = call.inputs[0];
           job.layer.residual = has_residual ? call.inputs[1] : nullptr;
-          job.layer.y = call.outputs[0];
+          job.layer.y.data = call.outputs[0];
           launch(*call.stream, job);
         };
         return Launch{.run = run, .tactic = in_strips ? "strips" : "any window"};
@@ -115,8 +117,7 @@ GpuStep real_step(const LayerGroup& group, const cpu::WeightedLayer& layer, cons
   const cpu::Arithmetic& arithmetic = layer.arithmetic;
   DepthwiseReals job = {.residual = group.residual ? group.residual->format : Format(),
                         .activation = arithmetic.activation.value_or(UnaryFunction()),
-                        .activates = arithmetic.activation.has_value(),
-                        .output = group.output};
+                        .activates = arithmetic.activation.has_value()};
   if (const auto& rounding = arithmetic.rounding) {
     job.rounding = {Format::Type::UInt8, rounding->scale, rounding->zero_point};
   }

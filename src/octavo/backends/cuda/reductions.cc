@@ -27,7 +27,7 @@ auto numbers_along(int axis, const Aggregate& step, const Shape& shape) {
   const int32_t lines = narrow_count(element_count(shape) / shape[axis]);
   return [step, lines, length = narrow_count(shape[axis]),
           inner = Divisor(element_count(std::span(shape).subspan(axis + 1)))](const Call& call) {
-    return Numbers{step.input(call), step.result(call), step.integer_size, lines, length, inner};
+    return Numbers{step.operand(call), step.result(call), step.integer_size, lines, length, inner};
   };
 }
 
@@ -42,7 +42,7 @@ Launch plan(const Aggregate& step, const op::Reduce& op, const Operands& operand
   float divisor = op.kind == Kind::Mean ? static_cast<float>(element_count(shape) / results) : 1;
   Chain chain;
   std::string tactic;
-  Format input = step.inputs[0];
+  Format input = step.input;
   for (size_t next = 0; next < op.axes.size(); input = Format()) {
     size_t end = next + 1;
     while (end < op.axes.size() && op.axes[end] == op.axes[end - 1] + 1) ++end;
@@ -60,7 +60,7 @@ Launch plan(const Aggregate& step, const op::Reduce& op, const Operands& operand
     if (lines.parts == 1) next = end;
     const bool final = next == op.axes.size();
     const Format output = final ? step.output : Format();
-    const float by = (final ? divisor : 1) / (bytes ? input.scale : 1);
+    const float by = final ? divisor : 1;
     chain.add(final ? 0 : element_count(shape) * std::max(size, 4),
               [=](Stream& stream, const std::byte* from, std::byte* to) {
                 if (size > 0) {
@@ -68,7 +68,7 @@ Launch plan(const Aggregate& step, const op::Reduce& op, const Operands& operand
                          FoldIntegers{
                              lines, {from, size}, {to, size}, fold, integer_identity(fold, size)});
                 } else if (bytes) {
-                  launch(stream, SumBytes{lines, {from, input}, {to, output}, by});
+                  launch(stream, SumBytes{lines, {from, input}, {to, output}, input.scale / by});
                 } else {
                   launch(stream, FoldReals{lines, {from, input}, {to, output}, fold, by});
                 }
@@ -81,10 +81,10 @@ Launch plan(const Aggregate& step, const op::ArgReduce& op, const Operands& oper
   const int size = step.integer_size;
   const Lines lines =
       lines_of(operands.inputs[0].shape(), op.axis, op.axis,
-               size > 0 ? Lines::Options{size, 1} : Lines::Options{step.inputs[0].size()});
+               size > 0 ? Lines::Options{size, 1} : Lines::Options{step.input.size()});
   const auto run = [=](const Call& call) {
     launch(*call.stream, FindExtremes{lines,
-                                      step.input(call),
+                                      step.operand(call),
                                       {call.inputs[0], size},
                                       call.output<int64_t>(),
                                       op.largest,

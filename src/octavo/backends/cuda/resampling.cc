@@ -34,12 +34,12 @@ Launch plan(const Aggregate& step, const op::Pool& op, const Operands& operands)
   const int64_t channels = operands.outputs[0].shape().back();
   const bool maximum = op.kind == op::Pool::Kind::Max;
   const bool words =
-      maximum && step.output.quantized() && step.inputs[0] == step.output && channels % 4 == 0;
+      maximum && step.output.quantized() && step.input == step.output && channels % 4 == 0;
   PoolWindows::Kind kind = op.count_padding ? MeanWithPadding : Mean;
   if (maximum) kind = words ? MaxOfWords : Max;
   const Windows windows = windows_of(op.window, operands, words ? channels / 4 : channels);
   const auto run = [=](const Call& call) {
-    launch(*call.stream, PoolWindows{kind, step.input(call), step.result(call), windows});
+    launch(*call.stream, PoolWindows{kind, step.operand(call), step.result(call), windows});
   };
   return {.run = run, .tactic = std::to_string(windows.width) + (words ? " words" : " wide")};
 }
@@ -52,7 +52,7 @@ Launch plan(const Aggregate& step, const op::Resize& op, const Operands& operand
   Shape shape = operands.inputs[0].shape();
   Chain chain;
   std::string tactic;
-  Format from_format = step.inputs[0];
+  Format from_format = step.input;
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     if (axes[axis].identity && axis + 1 < axes.size()) continue;
     const bool both =
@@ -102,8 +102,8 @@ Launch plan(const Aggregate& step, const op::GridSample& op, const Operands& ope
                                .clamps = op.outside != op::GridSample::Outside::Zeros};
   const auto run = [=](const Call& call) {
     SampleGrid job = settings;
-    job.x = step.input(call);
-    job.grid = step.input(call, 1);
+    job.x = step.operand(call);
+    job.grid = call.input<float>(1);
     job.y = step.result(call);
     launch(*call.stream, job);
   };

@@ -3,8 +3,6 @@
 //     Bundle<kWalk, RealInput> bundle(job.lines, job.x);
 //     const auto sums = bundle.fold(0.0F, Add(), [](float x, int, int) { return x; });
 //     bundle.map(job.y, [&](Floats<kWidth>& pack, int) { ... });
-//
-// Lines that fit in the team's registers are read once, and longer ones in each pass.
 #pragma once
 
 #include <cstring>
@@ -40,12 +38,15 @@ __device__ __forceinline__ T exchange_in_warp(T value, int flipped) {
 }
 
 /// One thread's share of its team's bundle. All of a block's threads make one, and fold together.
-template <Walk kWalk, class Input, int kWidest = kPackWidth>
+///
+/// A resident bundle is read once, and a change that one pass makes to a value is seen by the next.
+/// Any other is read in each pass.
+template <Walk kWalk, class Input, bool kIsResident = false, int kWidest = kPackWidth>
 class Bundle {
  public:
+  static constexpr bool kResident = kIsResident;
   static constexpr int kWidth = kWalk == Walk::Single ? 1 : kWidest;
   static constexpr int kLines = kWalk == Walk::Across ? kWidth : 1;
-  using Value = ValueOf<Input>;
   template <class State>
   using PerLine = std::array<State, kLines>;
 
@@ -55,38 +56,29 @@ class Bundle {
     const auto thread = static_cast<int>(threadIdx.x);
     const int lane = thread & ((1 << lines.lane_bits) - 1);
     const auto teams = static_cast<int>(blockDim.x) >> lines.team_bits;
-    const int bundle = (static_cast<int>(blockIdx.x) * teams) + lane +
-                       (thread >> (lines.team_bits + lines.lane_bits) << lines.lane_bits);
-    const auto [outer, column] = lines.side_by_side.divide(bundle);
-    const auto part = static_cast<int>(blockIdx.y);
-    const int member = (thread >> lines.lane_bits) & (lines.team() - 1);
-    exists_ = bundle < lines.bundles;
-    leads_ = exists_ && member == 0;
-    number_ = bundle;
-    first_ = (part * lines.part_steps) + member;
-    end_ = exists_ ? min(lines.steps, (part + 1) * lines.part_steps) : 0;
-    const Index stride = lines.side_by_side.value();
-    origin_ = (outer * stride * lines.steps) + column;
-    result_ = (outer * stride * lines.parts) + (part * stride) + column;
+    number_ = (static_cast<int>(blockIdx.x) * teams) + lane +
+              (thread >> (lines.team_bits + lines.lane_bits) << lines.lane_bits);
+    member_ = (thread >> lines.lane_bits) & (lines.team() - 1);
+    const auto [outer, column] =
+        kWalk == Walk::Along ? Divisor::Result{number_, 0} : lines.side_by_side.divide(number_);
+    first_ = part_start() + member_;
+    count_ = exists() ? (part_end() - first_ + lines.team() - 1) >> lines.team_bits : 0;
+    origin_ = (outer * stride() * lines.steps) + (first_ * stride()) + column;
+    result_ = (outer * stride() * lines.parts) + (blockIdx.y * stride()) + column;
     begin_kernel();
-    if (resident()) fetch(first_);
+    if (kResident) fetch(0);
   }
 
-  /// Whether a change that one pass makes to a value is seen by the next.
-  __device__ bool resident() const { return lines_.part_steps <= Lines::kHeld * lines_.team(); }
   /// The last block may have teams to spare.
-  __device__ bool exists() const { return exists_; }
+  __device__ bool exists() const { return number_ < lines_.bundles; }
   /// True in one member of each team.
-  __device__ bool leads() const { return leads_; }
+  __device__ bool leads() const { return exists() && member_ == 0; }
   /// Of the pack in [outer, inner] that has an element for each line.
   __device__ int number() const { return number_; }
   /// The same in [outer, parts, inner].
   __device__ Index result_index() const { return result_; }
   /// The elements of each line that the team takes.
-  __device__ int part_length() const {
-    const int steps = end_ - (static_cast<int>(blockIdx.y) * lines_.part_steps);
-    return kWalk == Walk::Along ? steps * kWidth : steps;
-  }
+  __device__ int part_length() const { return (part_end() - part_start()) * (kWidth / kLines); }
   /// Which of the bundle's lines element `i` of a pack is in.
   __device__ static constexpr int line_of(int i) { return kWalk == Walk::Across ? i : 0; }
 
@@ -97,13 +89,14 @@ class Bundle {
     PerLine<State> totals;
 #pragma unroll
     for (State& total : totals) total = identity;
-    for_each_pack([&](std::array<Value, kWidth>& pack, int step) {
+    const auto add = [&](auto& pack, int step) {
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
         const int position = kWalk == Walk::Along ? (step * kWidth) + i : step;
         totals[line_of(i)] = combine(totals[line_of(i)], term(pack[i], line_of(i), position));
       }
-    });
+    };
+    for_each_round([&](int done) { for_each_held(done, add); });
     merge(totals, combine);
     return totals;
   }
@@ -111,35 +104,49 @@ class Bundle {
   /// Writes each pack after `change(pack, its number in the bundle)`.
   template <class Change>
   __device__ __forceinline__ void map(const RealOutput& output, const Change& change) {
-    const QuickOutput quick(output);
-    for_each_pack([&](Floats<kWidth>& pack, int step) {
-      change(pack, step);
-      quick.write(index_of(step), pack);
+    for_each_round([&](int done) {
+      for_each_held(done, change);
+      scatter(output, origin_ + (done * jump()), held_, places(done));
     });
   }
 
  private:
-  __device__ Index index_of(Index step) const {
-    return origin_ + (kWalk == Walk::Along ? step : step * lines_.side_by_side.value());
+  static constexpr int kHeld = Lines::held(kWalk);
+
+  __device__ int part_start() const { return static_cast<int>(blockIdx.y) * lines_.part_steps; }
+  __device__ int part_end() const { return min(lines_.steps, part_start() + lines_.part_steps); }
+  /// From one of the bundle's packs to the next, and from one of this thread's to the next.
+  __device__ Index stride() const { return kWalk == Walk::Along ? 1 : lines_.side_by_side.value(); }
+  __device__ Index jump() const { return stride() << lines_.team_bits; }
+
+  // A round holds the thread's packs from number `done` on.
+
+  __device__ auto places(int done) const {
+    return [left = count_ - done, jump = jump()](int k) { return Place{k * jump, k < left}; };
   }
 
-  __device__ __forceinline__ void fetch(int first) {
-    held_ = gather<kWidth, Lines::kHeld>(input_, [&](int k) {
-      const int step = first + (k * lines_.team());
-      return Place{index_of(step), step < end_};
-    });
+  __device__ __forceinline__ void fetch(int done) {
+    held_ = gather<kWidth, kHeld>(input_, origin_ + (done * jump()), places(done));
+  }
+
+  template <class Work>
+  __device__ __forceinline__ void for_each_round(const Work& work) {
+    if constexpr (kResident) {
+      work(0);
+    } else {
+#pragma unroll 1
+      for (int done = 0; done < count_; done += kHeld) {
+        fetch(done);
+        work(done);
+      }
+    }
   }
 
   template <class Visit>
-  __device__ __forceinline__ void for_each_pack(const Visit& visit) {
-#pragma unroll 1
-    for (int first = first_; first < end_; first += Lines::kHeld * lines_.team()) {
-      if (!resident()) fetch(first);
+  __device__ __forceinline__ void for_each_held(int done, const Visit& visit) {
 #pragma unroll
-      for (int k = 0; k < Lines::kHeld; ++k) {
-        const int step = first + (k * lines_.team());
-        if (step < end_) visit(held_[k], step);
-      }
+    for (int k = 0; k < kHeld; ++k) {
+      if (k < count_ - done) visit(held_[k], first_ + ((done + k) << lines_.team_bits));
     }
   }
 
@@ -147,9 +154,8 @@ class Bundle {
   __device__ __forceinline__ void merge(PerLine<State>& totals, const Combine& combine) const {
     const int lanes = 1 << lines_.lane_bits;
     const int abreast = lines_.threads_abreast();
-#pragma unroll
-    for (int flipped = 1; flipped < kWarp; flipped *= 2) {
-      if (flipped < lanes || flipped >= abreast) continue;
+#pragma unroll 1
+    for (int flipped = lanes; flipped < min(abreast, kWarp); flipped *= 2) {
 #pragma unroll
       for (State& total : totals) total = combine(total, exchange_in_warp(total, flipped));
     }
@@ -160,6 +166,7 @@ class Bundle {
     __syncthreads();
     of_warps += (thread & -abreast) / kWarp * lanes;
     totals = of_warps[0];
+#pragma unroll 1
     for (int warp = 1; warp < abreast / kWarp; ++warp) {
 #pragma unroll
       for (int i = 0; i < kLines; ++i) totals[i] = combine(totals[i], of_warps[warp * lanes][i]);
@@ -169,15 +176,25 @@ class Bundle {
 
   const Lines& lines_;
   Input input_;
-  bool exists_;
-  bool leads_;
   int number_;
-  int first_;
-  int end_;
+  int member_;
+  int first_;  ///< The step of this thread's first pack.
+  int count_;  ///< Of its packs.
   Index origin_;
   Index result_;
-  Packs<Value, kWidth, Lines::kHeld> held_;
+  Packs<ValueOf<Input>, kWidth, kHeld> held_;
 };
+
+/// For work of several passes: calls it with a bundle that is resident if it can be.
+template <Walk kWalk, class Work>
+__device__ __forceinline__ void with_bundle(const Lines& lines, const RealInput& input,
+                                            const Work& work) {
+  if (lines.resident()) {
+    work(Bundle<kWalk, RealInput, true>(lines, input));
+  } else {
+    work(Bundle<kWalk, RealInput, false>(lines, input));
+  }
+}
 
 inline Grid grid_for(const Lines& lines) {
   constexpr int kMostStateBytes = 64;  // Of one bundle.

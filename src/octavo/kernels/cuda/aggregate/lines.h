@@ -20,8 +20,9 @@ enum class Walk : uint8_t {
 /// A team of threads takes a bundle: one line, or the lines of a pack. Its members take turns at
 /// the bundle's packs. The plan depends on the shape alone, so every GPU sums in the same order.
 struct Lines {
-  static constexpr int kHeld = 8;  ///< Packs that a thread keeps in registers.
   static constexpr int kMostThreads = 512;
+  /// Packs that a thread keeps in registers.
+  static constexpr int held(Walk walk) { return walk == Walk::Single ? 16 : 8; }
 
   struct Options {
     int element_size = 4;
@@ -49,13 +50,13 @@ struct Lines {
     const auto idle = [&] { return int64_t{bundles} * team() * parts < kBusyThreads; };
     const auto wants_more = [&] {
       if (threads_abreast() < 32 && chain() > 1 && idle()) return true;
-      if (chain() <= kHeld) return false;
+      if (chain() <= held(walk)) return false;
       return !options.divisible || idle() || chain() > kLongestChain ||
              (threads_abreast() < 32 && (1 << lane_bits) < run);
     };
     while (threads_abreast() < kMostThreads && wants_more()) ++team_bits;
     // A second kernel costs as much as a few rounds of loads.
-    if (options.divisible && chain() > int64_t{3} * kHeld) {
+    if (options.divisible && chain() > int64_t{3} * held(walk)) {
       while (parts < (1 << 15) && wants_more()) parts *= 2;
     }
     part_steps = static_cast<int32_t>(std::max<int64_t>(chain(), 1) * team());
@@ -64,6 +65,8 @@ struct Lines {
   }
 
   constexpr int team() const { return 1 << team_bits; }
+  /// Whether a part fits in the registers of its team.
+  constexpr bool resident() const { return part_steps <= held(walk) * team(); }
   /// Teams whose bundles are neighbours are interleaved, so that their loads coalesce.
   constexpr int threads_abreast() const { return team() << lane_bits; }
 

@@ -11,67 +11,74 @@ using Scaling = NormalizeGroups::Scaling;
 /// A NaN reaches the results through the sum.
 template <Walk kWalk>
 __global__ void __launch_bounds__(Lines::kMostThreads) softmax(const SoftmaxLines job) {
-  Bundle<kWalk, RealInput> bundle(job.lines, job.x);
-  const auto largest =
-      bundle.fold(-kInfinity, [](float a, float b) { return fmaxf(a, b); }, Itself());
-  auto factors = bundle.fold(0.0F, Add(), [&](float& value, int line, int) {
-    const float shifted = value - largest[line];
-    const float power = __expf(shifted);
-    value = job.log ? shifted : power;
-    return power;
-  });
+  with_bundle<kWalk>(job.lines, job.x, [&]<class Share>(Share bundle) {
+    const auto largest =
+        bundle.fold(-kInfinity, [](float a, float b) { return fmaxf(a, b); }, Itself());
+    // Gives the power, and leaves what the result is a multiple of or differs from.
+    const auto raise = [&](float& value, int line, int) {
+      const float shifted = value - largest[line];
+      const float power = __expf(shifted);
+      value = job.log ? shifted : power;
+      return power;
+    };
+    auto factors = bundle.fold(0.0F, Add(), raise);
+    auto offsets = factors;
 #pragma unroll
-  for (float& factor : factors) factor = job.log ? logf(factor) : 1 / factor;
-  bundle.map(job.y, [&](auto& pack, int) {
-#pragma unroll
-    for (int i = 0; i < bundle.kWidth; ++i) {
-      const int line = bundle.line_of(i);
-      if (!bundle.resident()) {
-        pack[i] = job.log ? pack[i] - largest[line] : __expf(pack[i] - largest[line]);
-      }
-      pack[i] = job.log ? pack[i] - factors[line] : pack[i] * factors[line];
+    for (int i = 0; i < Share::kLines; ++i) {
+      offsets[i] = job.log ? -logf(factors[i]) : 0;
+      factors[i] = job.log ? 1 : __fdividef(1, factors[i]);
     }
+    bundle.map(job.y, [&](auto& pack, int) {
+#pragma unroll
+      for (int i = 0; i < Share::kWidth; ++i) {
+        const int line = Share::line_of(i);
+        if (!Share::kResident) raise(pack[i], line, 0);
+        pack[i] = fmaf(pack[i], factors[line], offsets[line]);
+      }
+    });
   });
 }
 
 /// In two passes, so that a large mean does not hide the variance.
-template <Walk kWalk>
-__device__ __forceinline__ auto measure(Bundle<kWalk, RealInput>& bundle) {
+template <class Share>
+__device__ __forceinline__ auto measure(Share& bundle) {
   auto means = bundle.fold(0.0F, Add(), Itself());
 #pragma unroll
   for (float& mean : means) mean /= static_cast<float>(bundle.part_length());
   const auto squares = bundle.fold(0.0F, Add(), [&](float value, int line, int) {
     return (value - means[line]) * (value - means[line]);
   });
-  Pack<Moments, Bundle<kWalk, RealInput>::kLines> moments;
+  Pack<Moments, Share::kLines> moments;
 #pragma unroll
-  for (int i = 0; i < bundle.kLines; ++i) moments.at[i] = {means[i], squares[i]};
+  for (int i = 0; i < Share::kLines; ++i) moments.at[i] = {means[i], squares[i]};
   return moments;
 }
 
 template <Walk kWalk>
 __global__ void __launch_bounds__(Lines::kMostThreads) normalize_lines(const NormalizeLines job) {
-  constexpr int kWidth = Bundle<kWalk, RealInput>::kWidth;
-  Bundle<kWalk, RealInput> bundle(job.lines, job.x);
-  const Moments moments = measure(bundle).at[0];
-  const float factor =
-      rsqrtf((moments.squares / static_cast<float>(job.lines.length)) + job.epsilon);
-  bundle.map(job.y, [&](Floats<kWidth>& pack, int step) {
-    const auto scale = read<kWidth>(job.scale, step);
-    const auto bias = read<kWidth>(job.bias, step);
+  with_bundle<kWalk>(job.lines, job.x, [&]<class Share>(Share bundle) {
+    using Constants = Pack<float, Share::kWidth>;
+    const Moments moments = measure(bundle).at[0];
+    const float factor =
+        rsqrtf((moments.squares / static_cast<float>(job.lines.length)) + job.epsilon);
+    bundle.map(job.y, [&](auto& pack, int step) {
+      const Constants scale = reinterpret_cast<const Constants*>(job.scale)[step];
+      const Constants bias = reinterpret_cast<const Constants*>(job.bias)[step];
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-      pack[i] = fmaf((pack[i] - moments.mean) * factor, scale[i], bias[i]);
-    }
+      for (int i = 0; i < Share::kWidth; ++i) {
+        pack[i] = fmaf((pack[i] - moments.mean) * factor, scale.at[i], bias.at[i]);
+      }
+    });
   });
 }
 
 template <Walk kWalk>
 __global__ void __launch_bounds__(Lines::kMostThreads) measure_parts(const NormalizeGroups job) {
-  Bundle<kWalk, RealInput> bundle(job.lines, job.x);
-  auto moments = measure(bundle);
-  if (bundle.leads())
+  with_bundle<kWalk>(job.lines, job.x, [&](auto bundle) {
+    auto moments = measure(bundle);
+    if (!bundle.leads()) return;
     reinterpret_cast<decltype(moments)*>(job.moments)[bundle.result_index()] = moments;
+  });
 }
 
 /// A warp merges the parts of each of a group's channels.
@@ -104,7 +111,7 @@ __global__ void merge_groups(const NormalizeGroups job) {
   const float factor = rsqrtf(static_cast<float>(variance) + job.epsilon);
   for (int channel = first + lane; channel < first + width; channel += kWarp) {
     job.scalings[(sample * lines.inner) + channel] = {static_cast<float>(mean),
-                                                      factor * read<1>(job.scale, channel)[0]};
+                                                      factor * job.scale[channel]};
   }
 }
 
@@ -115,13 +122,13 @@ __global__ void __launch_bounds__(Lines::kMostThreads) scale_groups(const Normal
   if (!bundle.exists()) return;
   const auto scalings =
       reinterpret_cast<const Pack<Scaling, Pixels::kLines>*>(job.scalings)[bundle.number()];
-  const auto bias =
-      read<Pixels::kLines>(job.bias, job.lines.side_by_side.divide(bundle.number()).remainder);
+  const int column = job.lines.side_by_side.divide(bundle.number()).remainder;
+  const auto bias = reinterpret_cast<const Pack<float, Pixels::kLines>*>(job.bias)[column];
   bundle.map(job.y, [&](auto& pack, int) {
 #pragma unroll
     for (int i = 0; i < Pixels::kWidth; ++i) {
       const int line = Pixels::line_of(i);
-      pack[i] = fmaf(pack[i] - scalings.at[line].centre, scalings.at[line].factor, bias[line]);
+      pack[i] = fmaf(pack[i] - scalings.at[line].centre, scalings.at[line].factor, bias.at[line]);
     }
   });
 }
@@ -137,7 +144,7 @@ __global__ void normalize_responses(const NormalizeResponses job) {
   float squares = 0;
   for (int first = index - min(job.before, channel); first <= last; first += kAtOnce) {
     const auto neighbours = gather<1, kAtOnce>(
-        job.x, [&](int k) { return Place{static_cast<Index>(first + k), first + k <= last}; });
+        job.x, first, [&](int k) { return Place{static_cast<Index>(k), first + k <= last}; });
 #pragma unroll
     for (int k = 0; k < kAtOnce; ++k) {
       if (first + k <= last) squares = fmaf(neighbours[k][0], neighbours[k][0], squares);

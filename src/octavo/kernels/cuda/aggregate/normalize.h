@@ -18,8 +18,8 @@ struct NormalizeLines {
   static constexpr auto kName = "NormalizeLines";
   Lines lines;
   RealInput x;
-  RealInput scale;
-  RealInput bias;
+  const float* scale = nullptr;
+  const float* bias = nullptr;
   RealOutput y;
   float epsilon = 0;
 };
@@ -37,8 +37,8 @@ struct NormalizeGroups {
   };
   Lines lines;
   RealInput x;
-  RealInput scale;
-  RealInput bias;
+  const float* scale = nullptr;
+  const float* bias = nullptr;
   RealOutput y;
   float epsilon = 0;
   int32_t samples = 0;

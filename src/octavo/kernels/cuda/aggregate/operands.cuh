@@ -61,11 +61,13 @@ struct QuantizedDecoder {
 template <class T>
 struct IntegerDecoder {
   static constexpr int kSize = sizeof(T);
-  __device__ T operator()(const uint32_t* words, int i) const {
+  __device__ auto operator()(const uint32_t* words, int i) const {
     if constexpr (kSize == 8) {
       return static_cast<T>((uint64_t{words[(2 * i) + 1]} << 32) | words[2 * i]);
+    } else if constexpr (kSize == 4) {
+      return static_cast<T>(words[i]);
     } else {
-      return static_cast<T>(words[i * kSize / 4] >> (8 * (i * kSize % 4)));
+      return __byte_perm(words[i / 4], 0, 0x4440 + (i % 4));
     }
   }
 };
@@ -112,17 +114,19 @@ struct Place {
 template <class Value, int kWidth, int kCount>
 using Packs = std::array<std::array<Value, kWidth>, kCount>;
 
-/// Reads pack `k` from `locate(k)`. One that is not present is decoded from zero bits.
+/// Reads pack `k` from `locate(k)` packs after `origin`. One that is not present is decoded from
+/// zero bits.
 template <int kWidth, int kCount, class Input, class Locate>
-__device__ __forceinline__ auto gather(const Input& input, const Locate& locate) {
+__device__ __forceinline__ auto gather(const Input& input, Index origin, const Locate& locate) {
   Packs<ValueOf<Input>, kWidth, kCount> packs;
   with_decoder(input, [&]<class Decoder>(const Decoder& decode) {
-    Words<kWidth * Decoder::kSize> words[kCount] = {};
+    constexpr int kBytes = kWidth * Decoder::kSize;
+    const std::byte* base = input.data + (size_t{origin} * kBytes);
+    Words<kBytes> words[kCount] = {};
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
-      const Place place = locate(k);
-
-      if (place.present) words[k] = load_words<kWidth * Decoder::kSize>(input.data, place.index);
+      if (const Place place = locate(k); place.present)
+        words[k] = load_words<kBytes>(base, place.index);
     }
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
@@ -135,13 +139,43 @@ __device__ __forceinline__ auto gather(const Input& input, const Locate& locate)
 
 template <int kWidth, class Input>
 __device__ __forceinline__ auto read(const Input& input, Index pack) {
-  return gather<kWidth, 1>(input, [&](int) { return Place{pack}; })[0];
+  return gather<kWidth, 1>(input, pack, [](int) { return Place{0}; })[0];
+}
+
+/// The inverse of `gather`. Results that are rounded already have no ties worth a true division.
+template <size_t kWidth, size_t kCount, class Locate>
+__device__ __forceinline__ void scatter(const RealOutput& output, Index origin,
+                                        std::array<std::array<float, kWidth>, kCount> packs,
+                                        const Locate& locate) {
+  const auto store_all = [&](const Format& format) {
+    std::byte* base = output.data + (size_t{origin} * kWidth * format.size());
+#pragma unroll
+    for (int k = 0; k < int{kCount}; ++k) {
+      const Place place = locate(k);
+      if (!place.present) continue;
+      if (format.quantized()) {
+        store_steps<kWidth>(base, int64_t{place.index} * kWidth, packs[k]);
+      } else {
+        store<kWidth>(format, base, int64_t{place.index} * kWidth, packs[k]);
+      }
+    }
+  };
+  if (output.format.type == Format::Type::Float32) return store_all({Format::Type::Float32});
+  if (output.format.type == Format::Type::Float16) return store_all({Format::Type::Float16});
+#pragma unroll
+  for (auto& pack : packs) {
+#pragma unroll
+    for (float& value : pack)
+      value = round_and_add(value * output.steps_in_one, output.format.zero_point);
+  }
+  store_all({Format::Type::UInt8});
 }
 
 template <size_t kWidth>
 __device__ __forceinline__ void write(const RealOutput& output, Index pack,
                                       const std::array<float, kWidth>& values) {
-  store<kWidth>(output.format, output.data, int64_t{pack} * kWidth, values);
+  scatter(output, pack, std::array<std::array<float, kWidth>, 1>{values},
+          [](int) { return Place{0}; });
 }
 
 /// Wraps.
@@ -155,26 +189,6 @@ __device__ __forceinline__ void write(const IntegerOutput& output, Index index,
     output.data[index] = static_cast<std::byte>(value[0]);
   }
 }
-
-/// For results that are rounded already, and so have no ties worth a true division.
-class QuickOutput {
- public:
-  __device__ explicit QuickOutput(const RealOutput& output)
-      : output_(output), steps_in_one_(1 / output.format.scale) {}
-
-  template <size_t kWidth>
-  __device__ __forceinline__ void write(Index pack, std::array<float, kWidth> values) const {
-    if (!output_.format.quantized()) return cuda::write(output_, pack, values);
-    const auto zero_point = static_cast<float>(output_.format.zero_point);
-#pragma unroll
-    for (float& value : values) value = fmaf(value, steps_in_one_, zero_point);
-    store_steps<kWidth>(output_.data, int64_t{pack} * kWidth, values);
-  }
-
- private:
-  RealOutput output_;
-  float steps_in_one_;
-};
 
 /// As `grid_for`, with smaller blocks where large ones would leave multiprocessors idle.
 inline Grid spread_grid(int64_t threads) {

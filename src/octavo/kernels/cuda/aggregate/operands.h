@@ -15,6 +15,7 @@ struct RealInput {
 struct RealOutput {
   std::byte* data = nullptr;
   Format format;
+  float steps_in_one = 1 / format.scale;
 };
 
 /// `size` is 1 for uint8 and bool, 4 for int32 and 8 for int64.

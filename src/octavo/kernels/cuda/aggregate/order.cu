@@ -23,7 +23,7 @@ __device__ __forceinline__ void accumulate(const RunningSums& job, const Input& 
       const int position = job.reverse ? numbers.length - 1 - step : step;
       return Place{numbers.index(line, position, numbers.length), step < numbers.length};
     };
-    const auto values = gather<1, kAtOnce>(x, locate);
+    const auto values = gather<1, kAtOnce>(x, 0, locate);
 #pragma unroll
     for (int k = 0; k < kAtOnce; ++k) {
       // After each exchange, `total` is that of a group of lanes twice as large.

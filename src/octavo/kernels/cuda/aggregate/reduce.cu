@@ -11,8 +11,10 @@ __global__ void __launch_bounds__(Lines::kMostThreads) sum_reals(const FoldReals
   Bundle<kWalk, RealInput> bundle(job.lines, job.x);
   auto sums = bundle.fold(0.0F, Add(), Itself());
   if (!bundle.leads()) return;
+  if (job.divisor != 1) {
 #pragma unroll
-  for (float& sum : sums) sum /= job.divisor;
+    for (float& sum : sums) sum /= job.divisor;
+  }
   write(job.y, bundle.result_index(), sums);
 }
 
@@ -33,7 +35,7 @@ __global__ void __launch_bounds__(Lines::kMostThreads) fold_reals(const FoldReal
 
 template <Walk kWalk>
 __global__ void __launch_bounds__(Lines::kMostThreads) sum_bytes(const SumBytes job) {
-  using Bytes = Bundle<kWalk, PlainInput<uint8_t>, SumBytes::kWidest>;
+  using Bytes = Bundle<kWalk, PlainInput<uint8_t>, false, SumBytes::kWidest>;
   Bytes bundle(job.lines, {job.x.data});
   const auto sums = bundle.fold(0U, Add(), Itself());
   if (!bundle.leads()) return;
@@ -41,7 +43,7 @@ __global__ void __launch_bounds__(Lines::kMostThreads) sum_bytes(const SumBytes 
   Floats<Bytes::kLines> results;
 #pragma unroll
   for (int i = 0; i < Bytes::kLines; ++i) {
-    results[i] = static_cast<float>(static_cast<int>(sums[i]) - zeros) / job.divisor;
+    results[i] = static_cast<float>(static_cast<int>(sums[i]) - zeros) * job.factor;
   }
   write(job.y, bundle.result_index(), results);
 }

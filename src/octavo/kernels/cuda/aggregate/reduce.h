@@ -16,7 +16,7 @@ struct FoldReals {
   float divisor = 1;  ///< Of each result.
 };
 
-/// Adds up uint8 elements as integers, less their zero point, and leaves their scale to `divisor`.
+/// Adds up uint8 elements as integers, less their zero point, and leaves their scale to `factor`.
 struct SumBytes {
   static constexpr auto kName = "SumBytes";
   static constexpr int kWidest = 8;
@@ -24,7 +24,7 @@ struct SumBytes {
   Lines lines;
   RealInput x;
   RealOutput y;
-  float divisor = 1;
+  float factor = 1;
 };
 
 /// One element at a time. Sums and products wrap.

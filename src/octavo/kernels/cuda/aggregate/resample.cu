@@ -18,9 +18,9 @@ struct Image {
   __device__ __forceinline__ void add_to(std::array<float, kWidth>& sums, const TapPair& down,
                                          const TapPair& across) const {
     const auto weight = [&](int k) { return down.at[k / 2].weight * across.at[k % 2].weight; };
-    const auto pixels = gather<kWidth, 4>(tensor, [&](int k) {
+    const auto pixels = gather<kWidth, 4>(tensor, origin, [&](int k) {
       const int pixel = (down.at[k / 2].index * columns) + across.at[k % 2].index;
-      return Place{origin + (pixel * inner_packs), weight(k) != 0};
+      return Place{pixel * inner_packs, weight(k) != 0};
     });
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kBlock) filter_axes(const FilterAxes job) {
       image.add_to(sums, down, across);
     }
   }
-  QuickOutput(job.y).write(pack, sums);
+  write(job.y, pack, sums);
 }
 
 /// The pixels on either side of a coordinate. In double, so that it picks the pixels that the CPU
@@ -80,10 +80,10 @@ __global__ void __launch_bounds__(kBlock) sample_grid(const SampleGrid job) {
   const auto [pixel, channel] = job.pixel_packs.divide(pack);
   const Index inner = job.pixel_packs.value();
   const Index origin = job.points.divide(pixel).quotient * inner * job.rows * job.columns;
-  const Floats<2> point = read<2>(job.grid, pixel);
+  const float2 point = reinterpret_cast<const float2*>(job.grid)[pixel];
   Floats<kWidth> sums = {};
   Image{job.x, origin + channel, job.columns, inner}.add_to(
-      sums, taps_around(job, point[1], job.rows), taps_around(job, point[0], job.columns));
+      sums, taps_around(job, point.y, job.rows), taps_around(job, point.x, job.columns));
   write(job.y, pack, sums);
 }
 

@@ -36,7 +36,7 @@ struct FilterAxes {
 struct SampleGrid {
   static constexpr auto kName = "SampleGrid";
   RealInput x;
-  RealInput grid;
+  const float* grid = nullptr;
   RealOutput y;
   int32_t rows = 0;
   int32_t columns = 0;

@@ -66,7 +66,7 @@ class Neighbourhood {
     const int left = left_ + (column * columns.dilation);
     const Index pixel_packs = windows_.pixel_packs.value();
     const Index row_packs = pixel_packs * columns.input;
-    const Index corner = (((plane * rows.input) + top) * row_packs) + (left * pixel_packs) + pack_;
+    const Index corner = (((plane * rows.input) + top) * row_packs) + (left * pixel_packs);
     const Index down = rows.dilation * row_packs;
     const Index across = columns.dilation * pixel_packs;
     const auto locate = [&](int k) {
@@ -77,7 +77,7 @@ class Neighbourhood {
           column + j < columns.size && columns.contains(left + (j * columns.dilation));
       return Place{corner + (i * down) + (j * across), in_rows && in_columns};
     };
-    const auto packs = gather<kWidth, kSide * kSide>(input, locate);
+    const auto packs = gather<kWidth, kSide * kSide>(input, pack_, locate);
     const int first = (((layer * rows.size) + row) * columns.size) + column;
 #pragma unroll
     for (int k = 0; k < kSide * kSide; ++k) {

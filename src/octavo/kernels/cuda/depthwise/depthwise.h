@@ -21,7 +21,7 @@ struct DepthwiseLayer {
   RealInput x;
   const std::byte* table = nullptr;
   const std::byte* residual = nullptr;
-  std::byte* y = nullptr;
+  RealOutput y;
 };
 
 /// With a uint8 input and int32 sums.
@@ -41,7 +41,6 @@ struct DepthwiseReals {
   Format residual;
   UnaryFunction activation;
   bool activates = false;
-  Format output;
 };
 
 }  // namespace octavo::cuda

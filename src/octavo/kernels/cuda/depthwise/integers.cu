@@ -82,13 +82,14 @@ class ByteFilter : public StripShape<kSize, kStride, kSize == 3 && kStride == 1 
       for (int x = 0; x < kColumns; ++x) work(constants_.scaled(totals[x]), locate(x));
     };
     const auto write_word = [&](uint32_t word, const Place& place) {
-      if (place.present) reinterpret_cast<uint32_t*>(job_.layer.y)[place.index] = word;
+      if (place.present) reinterpret_cast<uint32_t*>(job_.layer.y.data)[place.index] = word;
     };
     if (!epilogue.is_direct() || epilogue.has_residual) {
       for_each_output([&](const Floats<4>& sums, const Place& place) {
         if (!place.present) return;
-        cuda::finish<4>(epilogue, sums,
-                        {job_.layer.residual, job_.layer.y, int64_t{place.index} * 4, 4, true});
+        cuda::finish<4>(
+            epilogue, sums,
+            {job_.layer.residual, job_.layer.y.data, int64_t{place.index} * 4, 4, true});
       });
     } else if (epilogue.is_plain()) {
       for_each_output([&](const Floats<4>& sums, const Place& place) {
@@ -148,7 +149,7 @@ __global__ void __launch_bounds__(kBlock) any_window(const DepthwiseIntegers job
 #pragma unroll
   for (int i = kWidth; i < 4; ++i) scaled[0] = channel % 4 == i ? scaled[i] : scaled[0];
   finish<4>(job.epilogue, scaled,
-            {layer.residual, layer.y, int64_t{pack} * kWidth, kWidth, kWidth == 4});
+            {layer.residual, layer.y.data, int64_t{pack} * kWidth, kWidth, kWidth == 4});
 }
 
 }  // namespace

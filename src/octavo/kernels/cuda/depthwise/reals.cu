@@ -11,7 +11,7 @@ __device__ __forceinline__ void finish_reals(const DepthwiseReals& job,
                                              Floats<kWidth * kCount> values, const Locate& locate) {
   if (job.layer.residual != nullptr) {
     const auto residual =
-        gather<kWidth, kCount>(RealInput{job.layer.residual, job.residual}, locate);
+        gather<kWidth, kCount>(RealInput{job.layer.residual, job.residual}, 0, locate);
     if (job.rounding.quantized()) {
       const auto zero_point = static_cast<float>(job.rounding.zero_point);
       for_each_value(values, [&](float x) {
@@ -22,14 +22,10 @@ __device__ __forceinline__ void finish_reals(const DepthwiseReals& job,
     for (int i = 0; i < kWidth * kCount; ++i) values[i] += residual[i / kWidth][i % kWidth];
   }
   if (job.activates) activate(job.activation, values);
-  const QuickOutput output({job.layer.y, job.output});
+  Packs<float, kWidth, kCount> packs;
 #pragma unroll
-  for (int k = 0; k < kCount; ++k) {
-    Floats<kWidth> pack;
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) pack[i] = values[(k * kWidth) + i];
-    if (locate(k).present) output.write(locate(k).index, pack);
-  }
+  for (int i = 0; i < kWidth * kCount; ++i) packs[i / kWidth][i % kWidth] = values[i];
+  scatter(job.layer.y, 0, packs, locate);
 }
 
 /// Rows stay as they are stored until they are needed, since converting would wait for them.
