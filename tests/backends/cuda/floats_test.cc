@@ -238,6 +238,7 @@ TEST(HalfLayers, AnOverflowInAnOutputIsAnError) {
   const ValueId y = net.add(op::MatMul{}, {net.add(op::Cast{DType::Float32}, {x}),
                                            net.graph.add_constant(filled({8, 8}, 9))});
   const Graph half = net.in_half(net.add(op::Cast{DType::Float16}, {y}));
+  EXPECT_THAT(kernel_names(cuda::compile(net.graph)), ElementsAre("matmul float32"));
   EXPECT_THAT(kernel_names(cuda::compile(half)), ElementsAre("matmul float16"));
   EXPECT_THAT([&] { run(half, net.inputs()); },
               ::testing::ThrowsMessage<InputError>(HasSubstr("too large for float16")));

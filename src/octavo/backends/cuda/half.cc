@@ -17,6 +17,9 @@
 namespace octavo::cuda {
 namespace {
 
+/// In the metadata, which later passes keep.
+constexpr auto kMark = "octavo.stored_in_half";
+
 /// What a value may hold, from the mildest on.
 enum class Range : uint8_t {
   Ordinary,
@@ -304,8 +307,12 @@ Replacement transpose_before_widening(Rewriter& rewriter, const Node& node) {
 
 Graph store_in_half(const Graph& graph) {
   const Graph prepared = cpu::prepare(graph);
-  return Halver(prepared).run();
+  Graph half = Halver(prepared).run();
+  half.metadata[kMark] = "";
+  return half;
 }
+
+bool is_stored_in_half(const Graph& graph) { return graph.metadata.contains(kMark); }
 
 bool has_halves(const Graph& graph) {
   return std::ranges::any_of(graph.values(),

@@ -17,6 +17,9 @@ namespace octavo::cuda {
 /// Throws as `compile` does.
 Graph store_in_half(const Graph& graph);
 
+/// Whether the graph comes from `store_in_half`. In any other, layers multiply in float32.
+bool is_stored_in_half(const Graph& graph);
+
 /// Whether any value is float16, as in a model whose own file computes in it.
 bool has_halves(const Graph& graph);
 

@@ -46,12 +46,18 @@ std::optional<Repack> conversion(const Fact& operand, const Format& from, const 
   return job;
 }
 
+/// A step's part in float16 inference, and so what it does about an overflow.
+enum class HalfRole : uint8_t {
+  None,   ///< It works in float32, and any Cast is the model's own.
+  Inner,  ///< It looks for one only if that costs nothing, since a later step would see it too.
+  Last,   ///< It always looks.
+};
+
 /// What follows the sums, whichever library computes them.
 struct Ending {
   LayerGroup group;
   FloatBias bias;
-  /// Whether the step must report an overflow, since no later one would see it.
-  bool checks_overflow = false;
+  HalfRole role = HalfRole::None;
 
   /// Completes a layer whose `finish` says how the sums lie.
   Launch launch(FloatLayer layer, const Shape& output, int64_t run) const {
@@ -65,12 +71,12 @@ struct Ending {
     finish.output_format = group.output;
     vectorize(finish, element_count(output) / output.back(), output.back(), run);
     layer.has_residual = group.residual.has_value();
-    layer.checks_overflow = layer.multiplies_halves() || group.output == kHalf || checks_overflow;
+    layer.checks_overflow = role != HalfRole::None;
 
     const bool half = group.output == kHalf;
     const bool relu = group.shared.activation == UnaryFunction(op::Unary::relu());
     const bool has_bias = finish.bias != nullptr;
-    if (layer.sums_fit_output() && !checks_overflow && !group.shared.rounding &&
+    if (layer.sums_fit_output() && role != HalfRole::Last && !group.shared.rounding &&
         (!group.shared.activation || (relu && has_bias)) &&
         (!has_bias || !half || bias.has_halves()) &&
         (!group.residual || group.residual->format == group.output)) {
@@ -121,7 +127,7 @@ class WeightedKernel {
         window_(described.filters.window),
         input_{lowering.source(ending.group.shared.layer->inputs[0])},
         weights_(described, std::holds_alternative<op::ConvTranspose>(op_),
-                 input_.source.format == kHalf),
+                 input_.source.format == kHalf && ending.role != HalfRole::None),
         ending_(std::move(ending)) {
     if (half() && std::holds_alternative<op::Conv>(op_) &&
         described.filters.inputs() < kHalfChannels) {
@@ -293,7 +299,9 @@ struct BatchedKernel {
   bool transposed = false;
   Ending ending;
 
-  bool half() const { return left_format == kHalf && right_format == kHalf; }
+  bool half() const {
+    return left_format == kHalf && right_format == kHalf && ending.role != HalfRole::None;
+  }
 
   Launch operator()(const Operands& operands) const {
     const Shape left = operands.inputs[0].shape();
@@ -351,8 +359,11 @@ std::optional<GpuStep> lower_float_layer(const Lowering& lowering, const Node& r
   const Graph& graph = lowering.graph();
   const Node& node = *group->shared.layer;
   const Source input = lowering.source(node.inputs[0]);
-  const bool checks_overflow = (input.format == kHalf || group->output == kHalf) &&
-                               (group->output != kHalf || !passes_overflow_on(lowering, root));
+  HalfRole role = HalfRole::None;
+  if (is_stored_in_half(graph) && (input.format == kHalf || group->output == kHalf)) {
+    const bool passed_on = group->output == kHalf && passes_overflow_on(lowering, root);
+    role = passed_on ? HalfRole::Inner : HalfRole::Last;
+  }
   const std::vector<double> bias = cpu::float_arithmetic(graph, group->shared).bias;
 
   Step step{.principal = &node};
@@ -363,7 +374,7 @@ std::optional<GpuStep> lower_float_layer(const Lowering& lowering, const Node& r
     // A ReLU is fused only after a bias.
     const int64_t channels =
         group->shared.activation ? described.filters.outputs() : std::ssize(bias);
-    const WeightedKernel kernel(lowering, described, {*group, {bias, channels}, checks_overflow});
+    const WeightedKernel kernel(lowering, described, {*group, {bias, channels}, role});
     step.kernel_name = matmul != nullptr     ? "matmul"
                        : node.is<op::Conv>() ? "conv"
                                              : "transposed conv";
@@ -375,7 +386,7 @@ std::optional<GpuStep> lower_float_layer(const Lowering& lowering, const Node& r
     const BatchedKernel kernel{input.format,
                                right.format,
                                matmul != nullptr && matmul->transpose_b,
-                               {*group, {bias, std::ssize(bias)}, checks_overflow}};
+                               {*group, {bias, std::ssize(bias)}, role}};
     step.kernel_name = "batched matmul";
     step.inputs = {input.value, right.value};
     half = kernel.half();
