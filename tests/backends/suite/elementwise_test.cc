@@ -143,6 +143,15 @@ TEST(Elementwise, TwoQuantizedTensorsCombineInOnePass) {
   }
 }
 
+TEST(Elementwise, AQuantizedSumMayHaveANegativeScale) {
+  Random random(14);
+  Sketch sketch(random);
+  const ValueId a = sketch.source({70}, true);
+  const ValueId sum = sketch.binary(BinaryKind::Add, a, sketch.source({70}, true));
+  const op::Quantize quantize = {{DType::UInt8, {{-0.05F, 100}}}};
+  EXPECT_TRUE(sketch.gives(sketch.graph.add(quantize, {sum}), kOneStep));
+}
+
 TEST(Elementwise, AnyChainFromOneQuantizedTensorIsATable) {
   Random random(8);
   for (const int64_t size : {1, 31, 64, 5000}) {
