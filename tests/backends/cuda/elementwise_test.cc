@@ -65,7 +65,8 @@ TEST(GpuElementwise, ConvertsBetweenAnyTwoFormatsInOneStep) {
 
 TEST(GpuElementwise, QuantizesTheNeighboursOfEveryTieAsTheReferenceDoes) {
   Random random(2);
-  for (const float scale : {0.1F, 0.018658448F, 0x1.fffffep-4F, 3.0F, 1e-30F, 1e-40F, 1e35F}) {
+  for (const float scale :
+       {0.1F, 0.018658448F, 0x1.fffffep-4F, 3.0F, -0.7F, 1e-30F, 1e-40F, 1e35F}) {
     std::vector<float> values = {0, 1e-45F, HUGE_VALF, -HUGE_VALF, 3e38F, -3e38F, NAN};
     for (int step = -130; step < 130; ++step) {
       const float tie = (static_cast<float>(step) + 0.5F) * scale;

@@ -109,7 +109,11 @@ std::optional<Launch> launch_tiled(const Pattern& pattern) {
     }
   }
   const int64_t area = pattern.unit == 1 ? 8192 : pattern.unit == 8 ? 2048 : 4096;
-  const int64_t height = tile_length(rows->size, std::min<int64_t>(columns.size, 64), area);
+  // Cutting short lines of the target would leave parts of the cache's sectors to two blocks.
+  const bool keeps_lines = columns.size <= 256 && columns.size * pattern.unit % 32 != 0;
+  const int64_t height = keeps_lines && columns.size > 64
+                             ? std::min(rows->size, area / 128)
+                             : tile_length(rows->size, std::min<int64_t>(columns.size, 64), area);
   const int64_t width = tile_length(columns.size, height, area);
   const TransposeTiles job = {
       .unit = static_cast<int32_t>(pattern.unit),

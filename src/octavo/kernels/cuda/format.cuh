@@ -71,10 +71,21 @@ __device__ __forceinline__ void store_steps(std::byte* tensor, int64_t first,
   }
 }
 
-/// What Quantize gives, before it saturates. A true division, since a product with the reciprocal
-/// would round some ties the other way.
+/// What Quantize gives, before it saturates. Far below the range it may be NaN, which saturates to
+/// 0.
+///
+/// A product with the reciprocal would round some ties the other way, and the GPU's division is
+/// several times slower for a zero. The product, corrected once by its remainder, is the quotient.
 __device__ __forceinline__ float to_steps(const Format& format, float value) {
-  return round_and_add(value / format.scale, format.zero_point);
+  // Makes the divisor positive, and keeps the remainder within float32's range.
+  const float shift = copysignf(fabsf(format.scale) < 1 ? 0x1p32F : 0x1p-32F, format.scale);
+  const float divisor = format.scale * shift;
+  const float reciprocal = 1 / divisor;
+  const float most = 1024 * divisor;
+  const float dividend = value * shift > most ? most : value * shift;
+  const float product = dividend * reciprocal;
+  return round_and_add(fmaf(fmaf(-product, divisor, dividend), reciprocal, product),
+                       format.zero_point);
 }
 
 template <int kCount>

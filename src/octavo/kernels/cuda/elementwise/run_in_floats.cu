@@ -8,8 +8,9 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kPack = Program::kPack;
 constexpr int kPacks = 4;
+constexpr int kValues = kPacks * kPack;
 using Packs = Share<kPacks, kThreads>;
-using Values = Floats<kPacks * kPack>;
+using Values = Floats<kValues>;
 using Slot = Pack<float, kPack>[kPacks][kThreads];
 
 /// The elements that a thread computes.
@@ -87,52 +88,72 @@ __device__ __forceinline__ void convert(NumberType to, Values& values) {
   }
 }
 
-__device__ __forceinline__ void execute(const Instruction& instruction, Values& x, Values& y) {
-  constexpr int kCount = kPacks * kPack;
-  switch (instruction.code) {
-    case Instruction::Code::Load: x = y; return;
-    case Instruction::Code::Keep:
+__device__ __forceinline__ Values fetch(const Program& program, const Argument& argument,
+                                        const Portion& portion) {
+  Values values;
+  if (argument.place == Argument::Place::Tensor) {
+    fetch(program.tensors[argument.index], portion, values);
+  } else if (argument.place == Argument::Place::Slot) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) kept(instruction.slot, i) = x[i];
-      return;
-    case Instruction::Code::Unary: return apply(instruction.function, x);
-    case Instruction::Code::Binary:
-      if (instruction.swapped) {
-        const Values left = y;
-        y = x;
-        x = left;
-      }
-      return apply(instruction.binary, x, y);
-    case Instruction::Code::Choose:
+    for (int i = 0; i < kValues; ++i) values[i] = kept(argument.index, i);
+  } else {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        const float otherwise = kept(instruction.slot, i);
-        x[i] = x[i] != 0 ? y[i] : otherwise;
-      }
-      return;
-    default: return convert(instruction.result, x);
+    for (float& value : values) value = argument.real;
+  }
+  return values;
+}
+
+/// An instruction that has no argument.
+__device__ __forceinline__ void execute(const Instruction& instruction, Values& x) {
+  if (instruction.code == Instruction::Code::Unary) return apply(instruction.function, x);
+  if (instruction.code != Instruction::Code::Keep) return convert(instruction.result, x);
+#pragma unroll
+  for (int i = 0; i < kValues; ++i) kept(instruction.slot, i) = x[i];
+}
+
+__device__ __forceinline__ void execute(const Instruction& instruction, Values& x, Values y) {
+  if (instruction.code == Instruction::Code::Load) {
+    x = y;
+  } else if (instruction.code == Instruction::Code::Choose) {
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) {
+      const float otherwise = kept(instruction.slot, i);
+      x[i] = x[i] != 0 ? y[i] : otherwise;
+    }
+  } else {
+    if (instruction.swapped) {
+      const Values left = y;
+      y = x;
+      x = left;
+    }
+    apply(instruction.binary, x, y);
   }
 }
 
-__device__ __forceinline__ void write(const RunInFloats& job, const Packs& share,
+/// Registers cannot be indexed, so the values move up in turn.
+__device__ __forceinline__ void write_each(const Program& program, const Packs& share,
+                                           Values values) {
+#pragma unroll 1
+  for (int index = 0; index < kValues; ++index) {
+    const int64_t position = (int64_t{share.at(index / kPack)} * kPack) + (index % kPack);
+    if (position >= program.count) return;
+    store<1>(program.format, program.to, position, {values[0]});
+#pragma unroll
+    for (int i = 1; i < kValues; ++i) values[i - 1] = values[i];
+  }
+}
+
+__device__ __forceinline__ void write(const Program& program, const Packs& share,
                                       const Portion& portion, const Values& values) {
-  visit_format(job.format, [&](const Format& format) {
+  if (portion.ragged) return write_each(program, share, values);
+  visit_format(program.format, [&](const Format& format) {
 #pragma unroll
     for (int pack = 0; pack < kPacks; ++pack) {
-      if (!share.has(pack)) return;
-      const int32_t first = portion.firsts[pack];
+      if (pack > 0 && !share.has(pack)) return;
       Floats<kPack> part;
 #pragma unroll
       for (int i = 0; i < kPack; ++i) part[i] = values[(pack * kPack) + i];
-      if (job.count - first >= kPack) {
-        store<kPack>(format, job.to, first, part);
-        continue;
-      }
-#pragma unroll 1
-      for (int32_t at = first; at < job.count; ++at) {
-        store<1>(format, job.to, at, {part[0]});
-        part = {part[1], part[2]};
-      }
+      store<kPack>(format, program.to, portion.firsts[pack], part);
     }
   });
 }
@@ -151,18 +172,11 @@ __global__ void __launch_bounds__(kThreads, 8)
 #pragma unroll 1
   for (int next = 0; next < job.length; ++next) {
     const Instruction& instruction = job.instructions[next];
-    const Argument& argument = instruction.argument;
-    Values y;
-    if (argument.place == Argument::Place::Tensor) {
-      fetch(job.tensors[argument.index], portion, y);
-    } else if (argument.place == Argument::Place::Slot) {
-#pragma unroll
-      for (int i = 0; i < kPacks * kPack; ++i) y[i] = kept(argument.index, i);
+    if (instruction.argument.place == Argument::Place::None) {
+      execute(instruction, x);
     } else {
-#pragma unroll
-      for (float& value : y) value = argument.real;
+      execute(instruction, x, fetch(job, instruction.argument, portion));
     }
-    execute(instruction, x, y);
   }
   write(job, share, portion, x);
 }
