@@ -98,7 +98,7 @@ TEST_P(HopperTactics, GiveTheBytesOfTheCpu) {
 
 INSTANTIATE_TEST_SUITE_P(Tiles, HopperTactics,
                          ::testing::Values("hopper 128x64", "hopper 256x64", "hopper 128x128",
-                                           "hopper 256x128", "hopper 128x256"));
+                                           "hopper 256x128", "hopper 128x256", "hopper in turns"));
 
 TEST_F(HopperTactics, TakeGroupsAndPadWithZeros) {
   Random random(1);
@@ -109,6 +109,17 @@ TEST_F(HopperTactics, TakeGroupsAndPadWithZeros) {
     EXPECT_THAT(run_with("hopper", test, end_with(Ending::Relu, test, random, y)),
                 ElementsAre(HasSubstr("hopper")));
   }
+}
+
+TEST_F(HopperTactics, TakeEveryOtherLayerBackwards) {
+  Random random(3);
+  Case test;
+  ValueId y = test.quantized_layer(random, product(2200, 64, 80), 0.0137F);
+  y = test.dequantize(test.quantize(y, uint8(0.1F, 90)), uint8(0.1F, 90));
+  y = end_with(Ending::Residual, test, random,
+               test.weighted(random, product(2200, 80, 96), y, 0.1F));
+  EXPECT_THAT(run_with("hopper in turns", test, y),
+              ElementsAre(HasSubstr("in turns"), HasSubstr("in turns")));
 }
 
 TEST(WarpTactics, GiveTheBytesOfTheCpu) {
@@ -154,7 +165,7 @@ TEST(FirstLayer, TakesInTheQuantizeTheTransposeAndThePool) {
     ValueId y = test.weighted(random, layer, x, 0.0137F);
     y = end_with(coin(random) ? Ending::Relu : Ending::ZeroPoint, test, random, y);
     if (seed % 3 != 0) {
-      const int64_t side = pick(random, 2, 4);
+      const int64_t side = pick(random, 2, 3);
       const int64_t border = pick(random, 0, 1);
       const Window pooled{
           {side, side}, {2, pick(random, 1, 2)}, {1, 1}, {border, border}, {border, 0}};

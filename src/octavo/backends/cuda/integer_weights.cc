@@ -69,6 +69,8 @@ Tensor IntegerWeights::pack(IntegerLayer& layer) const {
   Tensor packed =
       Tensor::zeros(DType::Int8, {layout.offset(layout.steps, 0, 0) + WeightLayout::kSlackBytes});
   int8_t* bytes = packed.values<int8_t>().data();
+  std::fill_n(bytes + layout.offset(layout.steps, 0, 0), WeightLayout::kSlackBytes,
+              static_cast<int8_t>(layer.zero_point));
   for_each_tap([&](int32_t output, int32_t tap, std::span<const int8_t> parts) {
     auto input =
         static_cast<int32_t>(output / filters_.group_outputs % joined * filters_.group_inputs);

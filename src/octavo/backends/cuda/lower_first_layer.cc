@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "octavo/backends/cuda/integer_shapes.h"
 #include "octavo/backends/cuda/integer_weights.h"
@@ -14,7 +13,7 @@ namespace {
 constexpr int64_t kMostSharedBytes = 60 << 10;
 /// So that a tile of one pixel always fits in that.
 constexpr int64_t kMostExtent = 24;
-constexpr int64_t kMostPoolSize = 4;
+constexpr int64_t kMostPoolSize = FirstLayer::kMostPoolSize;
 
 /// The image as the model has it.
 struct Image {
@@ -33,7 +32,9 @@ Image find_image(const Lowering& lowering, ValueId bytes, const Format& quantize
     node = lowering.shared().fusable_producer(image.value);
   }
   const op::Quantize same{{DType::UInt8, {{quantized.scale, quantized.zero_point}}}};
-  if (node != nullptr && node->op == Op(same) && !lowering.ends_layer(node->inputs[0])) {
+  const bool usual_scale = quantized.scale >= 1e-15 && quantized.scale <= 1e15;
+  if (node != nullptr && node->op == Op(same) && usual_scale &&
+      !lowering.ends_layer(node->inputs[0])) {
     image = {node->inputs[0], Format(), image.axes};
   }
   return image;
@@ -111,7 +112,9 @@ Launch prepare(FirstLayer layer) {
   for (const auto& [height, width] : kTiles) {
     layer.tile_height = height;
     layer.tile_width = width;
-    if (layer.shared_bytes() > kMostSharedBytes || (height < 4 && !tactics.empty())) continue;
+    const bool fits = layer.shared_bytes() <= kMostSharedBytes &&
+                      layer.x.span(layer.pool_x.span(width)) <= FirstLayer::kThreads;
+    if (!fits || (height < 4 && !tactics.empty())) continue;
     const auto run = [layer](const Call& call) {
       FirstLayer job = layer;
       job.input = call.inputs[0];

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "octavo/backends/cuda/integer_shapes.h"
 #include "octavo/backends/cuda/integer_weights.h"
@@ -76,24 +77,28 @@ void add_hopper_tactics(const Problem& problem, std::vector<Tactic>& tactics) {
     if (!within_groups || (tile.channels > 64 && tile.channels >= 2 * layer.outputs)) continue;
     tactics.push_back(problem.tactic(fmt::format("hopper {}x{}", tile.pixels, tile.channels),
                                      HopperTiles{layer, tile.pixels, tile.channels}));
+    if (tile.pixels == 128 && tile.channels == 128) {
+      tactics.push_back(problem.tactic("hopper in turns", HopperTiles{layer, 128, 128, true}));
+    }
   }
 }
 
-void add_warp_tactics(const Problem& problem, int multiprocessors, std::vector<Tactic>& tactics) {
+void add_warp_tactics(const Problem& problem, const Properties& properties,
+                      std::vector<Tactic>& tactics) {
   const IntegerLayer& layer = problem.layer;
-  const int32_t chunks = layer.layout.steps * layer.layout.depth / 64;
+  const int32_t chunks = WarpTiles{layer}.chunks();
   for (const Tile tile : {Tile{16, 16}, {16, 32}, {32, 32}, {32, 64}}) {
     for (int32_t splits = 1; splits <= std::min(chunks, int{WarpTiles::kMostWarps}); splits *= 2) {
       // Small tiles and splitting only serve to give every multiprocessor enough warps.
-      const int64_t warps = tile.count(layer) * splits / multiprocessors;
+      const int64_t warps = tile.count(layer) * splits / properties.multiprocessors;
       const bool coarsest = tile.pixels == 32 && splits == 1;
       const bool finest =
           tile.channels == 16 && 2 * splits > std::min(chunks, int{WarpTiles::kMostWarps});
       if ((warps > 32 && !coarsest) || (warps < 2 && !finest)) continue;
-      const int32_t tiles = std::max(1, 4 / splits);
+      const WarpTiles job{layer, tile.pixels, tile.channels, std::max(1, 4 / splits), splits};
+      if (job.shared_bytes() > properties.block_shared_bytes) continue;
       tactics.push_back(
-          problem.tactic(fmt::format("warps {}x{} / {}", tile.pixels, tile.channels, splits),
-                         WarpTiles{layer, tile.pixels, tile.channels, tiles, splits}));
+          problem.tactic(fmt::format("warps {}x{} / {}", tile.pixels, tile.channels, splits), job));
     }
   }
 }
@@ -121,7 +126,7 @@ Launch prepare(IntegerLayer layer, const Op& op, const Operands& operands) {
         layer.zero_point != 0 && (layer.y.reaches_outside() || layer.x.reaches_outside());
     add_hopper_tactics(pads ? given.reading_a_copy(input.back(), true) : plain, tactics);
   }
-  add_warp_tactics(plain, properties.multiprocessors, tactics);
+  add_warp_tactics(plain, properties, tactics);
 
   std::vector<int64_t> problem = slides.describe();
   const Epilogue& epilogue = layer.epilogue;
@@ -133,6 +138,12 @@ Launch prepare(IntegerLayer layer, const Op& op, const Operands& operands) {
   return fastest_of(std::move(tactics), problem);
 }
 
+/// Layers take turns to go backwards, so that each starts on what the one before left in the cache.
+bool goes_backwards(const Graph& graph, const Node& layer) {
+  const auto before = graph.nodes() | std::views::take(graph.value(layer.output()).producer);
+  return std::ranges::count_if(before, &Node::is<op::Conv, op::MatMul>) % 2 == 1;
+}
+
 }  // namespace
 
 std::optional<GpuStep> lower_integer_layer(const Lowering& lowering, const Node& root) {
@@ -141,7 +152,8 @@ std::optional<GpuStep> lower_integer_layer(const Lowering& lowering, const Node&
   const auto& [group, described] = *found;
   const IntegerWeights weights(described.filters);
   const IntegerEpilogue epilogue(group, described.arithmetic, weights.totals());
-  IntegerLayer layer{.zero_point = described.arithmetic.input->zero_point};
+  IntegerLayer layer{.zero_point = described.arithmetic.input->zero_point,
+                     .backwards = goes_backwards(lowering.graph(), *group.shared.layer)};
   const auto packed = std::make_shared<GpuConstant>(weights.pack(layer));
 
   const Node& node = *group.shared.layer;

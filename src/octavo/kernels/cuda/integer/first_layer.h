@@ -14,10 +14,13 @@ namespace octavo::cuda {
 struct FirstLayer {
   static constexpr auto kName = "FirstLayer";
   static constexpr int kStepTaps = 8;
+  static constexpr int kMostPoolSize = 3;
+  /// The input under a block's outputs is no wider than this.
+  static constexpr int kThreads = 128;
 
   const std::byte* input = nullptr;
   Format source;     ///< Of the input: Float32, or UInt8 that is taken as it is.
-  Format quantized;  ///< What the convolution reads.
+  Format quantized;  ///< What the convolution reads. For floats, its scale is from 1e-15 to 1e15.
   int32_t channels = 1;
   /// In elements. An image has fewer than 2^31.
   int32_t y_stride = 0;

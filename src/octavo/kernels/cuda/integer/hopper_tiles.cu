@@ -2,10 +2,12 @@
 // ring of stages in shared memory full, also across tiles, so memory stays busy while the others
 // finish their sums.
 #include <algorithm>
+#include <utility>
 
 #include "octavo/kernels/cuda/hopper.cuh"
 #include "octavo/kernels/cuda/integer/epilogue.cuh"
 #include "octavo/kernels/cuda/integer/layer.h"
+#include "octavo/kernels/cuda/integer/warp.cuh"
 
 namespace octavo::cuda {
 namespace {
@@ -32,7 +34,8 @@ struct Work {
   IntegerLayer layer;
   PixelFinder finder;
   Divisor channel_tiles;
-  int32_t pixel_stride = 0;  ///< Between a block's tiles.
+  int32_t pixel_tiles = 0;
+  int32_t tile_stride = 0;  ///< Between a block's tiles.
   bool pointwise = false;
   /// A stage has a step of the inputs, and of the weights too unless they all stay at offset 0.
   bool weights_stay = false;
@@ -41,8 +44,8 @@ struct Work {
 };
 
 /// Small tiles leave room for a second block, whose products overlap the first one's epilogue.
-constexpr int blocks_at_once(int pixels, int channels) {
-  return pixels * channels > 128 * 128 ? 1 : 2;
+constexpr int blocks_at_once(int pixels, int channels, bool in_turns) {
+  return in_turns || pixels * channels > 128 * 128 ? 1 : 2;
 }
 
 #if OCTAVO_HOPPER
@@ -80,6 +83,10 @@ class Cursor {
     return left;
   }
 
+  __device__ __forceinline__ void skip(int slots) {
+    for (slot_ += slots; slot_ >= ring_.slots; slot_ -= ring_.slots) parity_ ^= 1;
+  }
+
   /// For a whole warp.
   __device__ __forceinline__ static void release(Barrier& empty) {
     __syncwarp();
@@ -94,13 +101,14 @@ class Cursor {
   int parity_ = 0;
 };
 
-template <int kPixels, int kChannels>
+template <int kPixels, int kChannels, bool kInTurns>
 class Block {
  public:
   struct Shared {
     Barriers stages;
     Barriers residuals;
     Barrier weights;
+    Barrier turns[2];  ///< Each ends a phase when its warpgroup may multiply.
     /// By run, then four channels of a lane's 16, then lane of a quad.
     Channels constants[kChannels / kRun][4][4];
   };
@@ -114,7 +122,7 @@ class Block {
         residual_(work.residuals, shared.residuals, memory) {
     const auto [pixel_tile, channel_tile] =
         work.channel_tiles.divide(static_cast<int32_t>(blockIdx.x));
-    first_pixel_ = pixel_tile * kPixels;
+    first_tile_ = pixel_tile;
     first_channel_ = channel_tile * kChannels;
   }
 
@@ -127,8 +135,9 @@ class Block {
     if (const int slot = index - (kMultiplyingWarps * kWarp); slot >= 0 && slot < kMostStages) {
       for (Barriers* barriers : {&shared_.stages, &shared_.residuals}) {
         barriers->full[slot].reset(1);
-        barriers->empty[slot].reset(kMultiplyingWarps);
+        barriers->empty[slot].reset(kTileWarps);
       }
+      if (slot < 2) shared_.turns[slot].reset(kTileWarps);
       if (slot == 0) shared_.weights.reset(1);
       if (slot == 0) prefetch(work_.input);
     }
@@ -145,7 +154,8 @@ class Block {
     }
     const int32_t first_input = first_channel_ / layer_.group_outputs * layer_.group_inputs;
     wait_for_earlier_kernels();
-    for (int32_t pixel = first_pixel_; pixel < layer_.pixels(); pixel += work_.pixel_stride) {
+    for (int32_t tile = first_tile_; tile < work_.pixel_tiles; tile += work_.tile_stride) {
+      const int32_t pixel = first_pixel_of(tile);
       fetch_steps(pixel, first_input);
       if (work_.residuals.slots == 0) continue;
       Barrier& full = residual_.claim();
@@ -158,28 +168,30 @@ class Block {
   }
 
   template <bool kDirect>
-  __device__ __forceinline__ void compute() {
+  __device__ __forceinline__ void compute(int warpgroup) {
     if (work_.weights_stay) shared_.weights.wait(0);
     wait_for_earlier_kernels();
-    const Epilogue& epilogue = layer_.epilogue;
-    for (int32_t pixel = first_pixel_; pixel < layer_.pixels(); pixel += work_.pixel_stride) {
-      multiply();
-      if constexpr (!kDirect) {
-        finish_any(pixel);
-      } else if (epilogue.has_residual) {
-        residual_.wait();
-        epilogue.is_plain() ? finish_direct<true, true>(pixel) : finish_direct<true, false>(pixel);
-        Cursor::release(residual_.advance());
-      } else {
-        epilogue.is_plain() ? finish_direct<false, true>(pixel)
-                            : finish_direct<false, false>(pixel);
-      }
+    int parity = warpgroup ^ 1;
+    int32_t tile = first_tile_;
+    const auto pass_a_tile = [&] {
+      tile += work_.tile_stride;
+      stage_.skip(layer_.layout.steps);
+      if (work_.residuals.slots > 0) residual_.skip(1);
+    };
+    if (kInTurns && warpgroup == 1) pass_a_tile();
+    for (; tile < work_.pixel_tiles; tile += work_.tile_stride) {
+      // A barrier tells only two phases apart, so a warpgroup may not look at its stages early.
+      if (kInTurns) shared_.turns[warpgroup].wait(std::exchange(parity, parity ^ 1));
+      multiply(warpgroup);
+      finish_tile<kDirect>(first_pixel_of(tile));
+      if (kInTurns) pass_a_tile();
     }
   }
 
  private:
+  static constexpr int kTileWarps = kInTurns ? 4 : kMultiplyingWarps;
   /// Of 64 pixels, for each warpgroup.
-  static constexpr int kBands = kPixels / 128;
+  static constexpr int kBands = kPixels / (16 * kTileWarps);
   /// A lane has two pixels in each band.
   static constexpr int kRows = 2 * kBands;
 
@@ -215,9 +227,8 @@ class Block {
     }
   }
 
-  /// The warpgroup, in a form that the compiler knows to be the same for a whole warp.
-  __device__ __forceinline__ static int warpgroup() {
-    return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / (4 * kWarp)), 0);
+  __device__ __forceinline__ int32_t first_pixel_of(int32_t tile) const {
+    return (layer_.backwards ? work_.pixel_tiles - 1 - tile : tile) * kPixels;
   }
 
   template <class Visit>
@@ -229,15 +240,15 @@ class Block {
     }
   }
 
-  __device__ __forceinline__ void multiply() {
+  __device__ __forceinline__ void multiply(int warpgroup) {
     for_each_sum([](int32_t& sum) { pin(sum = 0); });
-    depth() == 128 ? multiply<128>() : multiply<64>();
+    depth() == 128 ? multiply<128>(warpgroup) : multiply<64>(warpgroup);
     for_each_sum([](int32_t& sum) { pin(sum); });
   }
 
   template <int kDepth>
-  __device__ __forceinline__ void multiply() {
-    const int first_byte = warpgroup() * kBands * 64 * kDepth;
+  __device__ __forceinline__ void multiply(int warpgroup) {
+    const int first_byte = kInTurns ? 0 : warpgroup * kBands * 64 * kDepth;
     Barrier* in_use = nullptr;
 #pragma unroll 1
     for (int step = 0; step < layer_.layout.steps; ++step) {
@@ -261,13 +272,14 @@ class Block {
       if (step > 0) Cursor::release(*in_use);
       in_use = &stage_.advance();
     }
+    if (kInTurns) Cursor::release(shared_.turns[warpgroup ^ 1]);
     wait_for_products<0>();
     Cursor::release(*in_use);
   }
 
   /// The lane's first pixel in a tile, and how far its others are from that.
   __device__ __forceinline__ static int first_row() {
-    const auto thread = static_cast<int>(threadIdx.x);
+    const auto thread = static_cast<int>(threadIdx.x % (kTileWarps * kWarp));
     return (thread / 128 * kBands * 64) + (thread % 128 / kWarp * 16) + (thread % kWarp / 4);
   }
   static constexpr int below_first(int row) { return (row / 2 * 64) + (row % 2 * 8); }
@@ -277,6 +289,20 @@ class Block {
   __device__ __forceinline__ Sums sums_of(int row, int run, int part) const {
     const int32_t* sums = &sums_[row / 2][(32 * run) + (8 * part) + (row % 2 * 2)];
     return {sums[0], sums[1], sums[4], sums[5]};
+  }
+
+  template <bool kDirect>
+  __device__ __forceinline__ void finish_tile(int32_t pixel) {
+    const bool plain = layer_.epilogue.is_plain();
+    if constexpr (!kDirect) {
+      finish_any(pixel);
+    } else if (layer_.epilogue.has_residual) {
+      residual_.wait();
+      plain ? finish_direct<true, true>(pixel) : finish_direct<true, false>(pixel);
+      Cursor::release(residual_.advance());
+    } else {
+      plain ? finish_direct<false, true>(pixel) : finish_direct<false, false>(pixel);
+    }
   }
 
   template <bool kResidual, bool kPlain>
@@ -347,7 +373,7 @@ class Block {
   std::byte* memory_;
   Cursor stage_;
   Cursor residual_;
-  int32_t first_pixel_;
+  int32_t first_tile_;
   int32_t first_channel_;
   int32_t sums_[kBands][kChannels / 2];
 };
@@ -357,20 +383,20 @@ class Block {
 /// Room for a Block's Shared, and for aligning what follows it.
 constexpr int head_bytes(int channels) { return 512 + (12 * channels) + kTileAlignment; }
 
-template <int kPixels, int kChannels, bool kDirect>
-__global__ void __launch_bounds__(kThreads, blocks_at_once(kPixels, kChannels))
+template <int kPixels, int kChannels, bool kInTurns, bool kDirect>
+__global__ void __launch_bounds__(kThreads, blocks_at_once(kPixels, kChannels, kInTurns))
     hopper_tiles([[maybe_unused]] const __grid_constant__ Work work) {
 #if OCTAVO_HOPPER
-  using Shared = typename Block<kPixels, kChannels>::Shared;
+  using Shared = typename Block<kPixels, kChannels, kInTurns>::Shared;
   static_assert(sizeof(Shared) + kTileAlignment <= head_bytes(kChannels));
   let_next_kernel_start();
   auto* shared = dynamic_shared<Shared>();
   auto* memory = reinterpret_cast<std::byte*>(shared + 1);
-  Block<kPixels, kChannels> block(work, *shared,
-                                  memory + (-shared_address(memory) % kTileAlignment));
+  Block<kPixels, kChannels, kInTurns> block(work, *shared,
+                                            memory + (-shared_address(memory) % kTileAlignment));
   block.set_up();
-  if (threadIdx.x < kMultiplyingWarps * kWarp) {
-    block.template compute<kDirect>();
+  if (const int warp = warp_index(); warp < kMultiplyingWarps) {
+    block.template compute<kDirect>(warp / 4);
   } else if (threadIdx.x % kWarp == 0) {
     block.fetch();
   }
@@ -381,10 +407,10 @@ bool is_direct(const IntegerLayer& layer) {
   return layer.epilogue.is_direct() && layer.outputs % 16 == 0;
 }
 
-template <int kPixels, int kChannels>
+template <int kPixels, int kChannels, bool kInTurns = false>
 auto kernel_for(const IntegerLayer& layer) {
-  return is_direct(layer) ? hopper_tiles<kPixels, kChannels, true>
-                          : hopper_tiles<kPixels, kChannels, false>;
+  return is_direct(layer) ? hopper_tiles<kPixels, kChannels, kInTurns, true>
+                          : hopper_tiles<kPixels, kChannels, kInTurns, false>;
 }
 
 TensorView input_view(const HopperTiles& job, bool pointwise) {
@@ -405,7 +431,7 @@ TensorView input_view(const HopperTiles& job, bool pointwise) {
 /// needs.
 void lay_out(const HopperTiles& job, Work& work) {
   const WeightLayout& layout = job.layer.layout;
-  const int blocks = blocks_at_once(job.pixels, job.channels);
+  const int blocks = blocks_at_once(job.pixels, job.channels, job.in_turns);
   int left = ((block_shared_bytes() + kTileAlignment) / blocks) - kTileAlignment -
              head_bytes(job.channels);
   const int input_bytes = job.pixels * layout.depth;
@@ -413,7 +439,9 @@ void lay_out(const HopperTiles& job, Work& work) {
   const int64_t bytes_to_stay = (int64_t{layout.steps} * weight_bytes) + (3 * input_bytes);
   if (job.layer.epilogue.has_residual && is_direct(job.layer)) {
     const int tile_bytes = job.pixels * job.channels;
-    work.residuals = {0, tile_bytes, bytes_to_stay + (2 * tile_bytes) <= left ? 2 : 1};
+    work.residuals = {0, tile_bytes, 1};
+    const auto fits = [&](int slots) { return bytes_to_stay + (slots * tile_bytes) <= left; };
+    if (job.in_turns || fits(2)) work.residuals.slots = job.in_turns && fits(6) ? 4 : 2;
     left -= work.residuals.end();
   }
   work.weights_stay = bytes_to_stay <= left;
@@ -429,12 +457,15 @@ void lay_out(const HopperTiles& job, Work& work) {
 OCTAVO_CUDA_JOB(HopperTiles) {
   const IntegerLayer& layer = job.layer;
   const int64_t channel_tiles = ceil_div(layer.outputs, job.channels);
-  const int64_t room = multiprocessors() * blocks_at_once(job.pixels, job.channels) / channel_tiles;
-  const int64_t pixel_blocks = std::clamp<int64_t>(room, 1, ceil_div(layer.pixels(), job.pixels));
+  const int64_t room =
+      multiprocessors() * blocks_at_once(job.pixels, job.channels, job.in_turns) / channel_tiles;
+  const int64_t pixel_tiles = ceil_div(layer.pixels(), job.pixels);
+  const int64_t pixel_blocks = std::clamp<int64_t>(room, 1, pixel_tiles);
   Work work{.layer = layer,
             .finder = PixelFinder(layer),
             .channel_tiles = Divisor(channel_tiles),
-            .pixel_stride = static_cast<int32_t>(pixel_blocks * job.pixels),
+            .pixel_tiles = static_cast<int32_t>(pixel_tiles),
+            .tile_stride = static_cast<int32_t>(pixel_blocks),
             .pointwise = layer.x.is_identity() && layer.y.is_identity()};
   lay_out(job, work);
   work.input = make_tensor_map(input_view(job, work.pointwise));
@@ -443,7 +474,8 @@ OCTAVO_CUDA_JOB(HopperTiles) {
         make_tensor_map({layer.residual, layer.outputs, layer.pixels(), kRun, job.pixels});
   }
   const bool tall = job.pixels == 256;
-  const auto kernel = job.channels == 256 ? kernel_for<128, 256>(layer)
+  const auto kernel = job.in_turns          ? kernel_for<128, 128, true>(layer)
+                      : job.channels == 256 ? kernel_for<128, 256>(layer)
                       : job.channels == 128
                           ? (tall ? kernel_for<256, 128>(layer) : kernel_for<128, 128>(layer))
                           : (tall ? kernel_for<256, 64>(layer) : kernel_for<128, 64>(layer));

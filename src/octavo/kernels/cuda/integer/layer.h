@@ -4,6 +4,7 @@
 // under its window and is never formed in memory. The other has a row for each output channel.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -70,7 +71,7 @@ struct IntegerLayer {
   const uint8_t* input = nullptr;
   const std::byte* residual = nullptr;
   std::byte* output = nullptr;
-  const int8_t* weights = nullptr;
+  const int8_t* weights = nullptr;  ///< Their slack is full of the input's zero point.
 
   int32_t batch = 1;
   Slide y;
@@ -82,6 +83,8 @@ struct IntegerLayer {
   int32_t zero_point = 0;
   WeightLayout layout;
   Epilogue epilogue;
+  /// Whether to start at the last pixel, which the layer before may have left in the cache.
+  bool backwards = false;
 
   constexpr int32_t pixels() const { return batch * y.output * x.output; }
 };
@@ -109,17 +112,34 @@ class PixelFinder {
   Divisor height_;
 };
 
-/// For any GPU, and the quickest for small layers. Warps load their operands straight into
-/// registers, and several may share the steps of one tile.
+/// For any GPU, and the quickest for small layers. Warps load their inputs straight into registers,
+/// and several may share the steps of one tile.
 struct WarpTiles {
   static constexpr auto kName = "WarpTiles";
+  static constexpr int kMostWarps = 8;
+  /// The bytes of a row that a warp takes at a time.
+  static constexpr int kChunk = 64;
+  /// Of sums in shared memory, against bank conflicts.
+  static constexpr int kRowPadding = 8;
+
   IntegerLayer layer;
   int32_t pixels = 16;  ///< Of a warp's tile: 16x16, 16x32, 32x32 or 32x64.
   int32_t channels = 16;
   int32_t tiles = 1;   ///< In a block, for the same channels.
-  int32_t splits = 1;  ///< Warps for each tile. A block has at most kMostWarps.
+  int32_t splits = 1;  ///< Warps for each tile.
 
-  static constexpr int kMostWarps = 8;
+  /// How many chunks of inputs a warp's registers hold.
+  static constexpr int chunks_ahead(int pixels) { return pixels == 16 ? 9 : 4; }
+
+  constexpr int32_t chunks() const { return layer.layout.steps * layer.layout.depth / kChunk; }
+  constexpr int32_t round_chunks() const {
+    return std::min(chunks(), chunks_ahead(pixels) * splits);
+  }
+  /// Shared memory has a round's weights, then each warp's sums.
+  constexpr int weight_bytes() const { return round_chunks() * channels * kChunk; }
+  constexpr int shared_bytes() const {
+    return weight_bytes() + (tiles * splits * pixels * (channels + kRowPadding) * 4);
+  }
 };
 
 /// For Hopper. Blocks stay for the whole layer; in each, one warp has the copy engine fetch tiles,
@@ -129,6 +149,8 @@ struct HopperTiles {
   IntegerLayer layer;
   int32_t pixels = 128;  ///< Of a block's tile: 128x64, 256x64, 128x128, 256x128 or 128x256.
   int32_t channels = 128;
+  /// For 128x128: each warpgroup has tiles of its own, and multiplies while the other finishes.
+  bool in_turns = false;
 
   /// The copy engine pads with zeros, and has few bits for a window. Some drivers describe a tensor
   /// of less than 128 KB wrongly to it.

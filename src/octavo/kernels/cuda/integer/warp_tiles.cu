@@ -1,17 +1,18 @@
-// A small layer's time is its latency, so a warp asks for all its operands at once, and for its
-// weights even before the layer before it has ended.
+// A small layer's time is its latency. So a block fetches its weights and works out its addresses
+// while the layer before it is still running, and then asks for all its inputs at once.
 //
 // The order of a product's terms is free. So a lane takes 16 neighbouring bytes of each chunk of 64
 // from both operands, in one load each, and hands them to the tensor core as they lie.
+#include "octavo/kernels/cuda/ahead.cuh"
 #include "octavo/kernels/cuda/integer/epilogue.cuh"
 #include "octavo/kernels/cuda/integer/layer.h"
+#include "octavo/kernels/cuda/integer/warp.cuh"
 
 namespace octavo::cuda {
 namespace {
 
-constexpr int kChunk = 64;
-/// Of sums in shared memory, against bank conflicts.
-constexpr int kRowPadding = 8;
+constexpr int kChunk = WarpTiles::kChunk;
+constexpr int kRowPadding = WarpTiles::kRowPadding;
 
 struct Work : WarpTiles {
   PixelFinder finder;
@@ -21,73 +22,91 @@ struct Work : WarpTiles {
   Divisor window_width;
   Divisor window_height;
   Divisor by_splits;
-  int32_t chunks;
 };
 
-/// One warp's share of a tile. It holds `kAhead` chunks of each operand at a time.
-template <int kPixels, int kChannels, int kAhead>
+__device__ __forceinline__ uint4 load_global(uint64_t address) {
+  return *reinterpret_cast<const uint4*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// Starts to copy a round's weights to shared memory: by chunk, then 8 channels, then lane.
+template <int kChannels>
+__device__ __forceinline__ void fetch_weights(const Work& work, int32_t first_channel,
+                                              int32_t first_chunk) {
+  const IntegerLayer& layer = work.layer;
+  const int halves = layer.layout.depth / 128;
+  const int count = min(work.round_chunks(), work.chunks() - first_chunk) * kChannels * 4;
+#pragma unroll 2
+  for (unsigned index = threadIdx.x; index < static_cast<unsigned>(count); index += blockDim.x) {
+    const int32_t chunk = first_chunk + static_cast<int32_t>(index / (4 * kChannels));
+    const int32_t row =
+        WeightLayout::row_of(first_channel + static_cast<int32_t>(index / 4 % kChannels));
+    const int64_t offset = layer.layout.offset(
+        chunk >> halves, row, (4 * (chunk & halves)) + static_cast<int32_t>(index % 4));
+    copy_to_shared(dynamic_shared<uint4>() + index,
+                   reinterpret_cast<const uint4*>(layer.weights + offset));
+  }
+}
+
+/// One warp's share of a tile. In each round it has every `splits`th chunk.
+template <int kPixels, int kChannels>
 class WarpTile {
  public:
-  __device__ __forceinline__ WarpTile(const Work& work, int32_t first_pixel, int32_t first_channel)
+  __device__ __forceinline__ WarpTile(const Work& work, int32_t first_pixel, int32_t first_channel,
+                                      int32_t split)
       : work_(work),
         layer_(work.layer),
-        first_input_(work.per_group.divide(first_channel).quotient * layer_.group_inputs) {
+        split_(split),
+        first_pixel_(first_pixel),
+        first_input_(work.per_group.divide(first_channel).quotient * layer_.group_inputs) {}
+
+  __device__ __forceinline__ void find_inputs(int32_t first_chunk) {
+    count_ =
+        work_.by_splits.divide(work_.chunks() - first_chunk - split_ + work_.splits - 1).quotient;
+    PixelFinder::Origin origins[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const int32_t pixel = min(first_pixel + (8 * i) + row_, layer_.pixels() - 1);
-      origins_[i] = work.finder.origin(layer_, pixel);
+      origins[i] =
+          work_.finder.origin(layer_, min(first_pixel_ + (8 * i) + row_, layer_.pixels() - 1));
     }
-#pragma unroll
-    for (int j = 0; j < kColumns; ++j) {
-      weight_rows_[j] = WeightLayout::row_of(first_channel + (8 * j) + row_);
-    }
-  }
-
-  /// These three take the chunks `first`, `first + splits` and so on, as far as there are any.
-  __device__ __forceinline__ void load_weights(int32_t first) {
-    const int halves = layer_.layout.depth / 128;
-    for_each_chunk(first, [&](int ahead, int32_t chunk) {
-#pragma unroll
-      for (int j = 0; j < kColumns; ++j) {
-        const int64_t offset =
-            layer_.layout.offset(chunk >> halves, weight_rows_[j], (4 * (chunk & halves)) + quad_);
-        weights_[ahead][j] = *reinterpret_cast<const uint4*>(layer_.weights + offset);
-      }
-    });
-  }
-
-  __device__ __forceinline__ void load_inputs(int32_t first) {
-    const uint32_t fill = layer_.zero_point * 0x01010101U;
-    for_each_chunk(first, [&](int ahead, int32_t chunk) {
-      const auto [tap, part] = work_.tap_chunks.divide(chunk);
+    const void* padding = layer_.weights + layer_.layout.offset(layer_.layout.steps, 0, 0);
+    for_each_chunk([&](int ahead) {
+      const auto [tap, part] =
+          work_.tap_chunks.divide(first_chunk + split_ + (ahead * work_.splits));
       const auto [line, column] = work_.window_width.divide(tap);
       const int32_t down = work_.window_height.divide(line).remainder * layer_.y.dilation;
       const int32_t channel = (part * kChunk) + (16 * quad_);
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        const int32_t y = origins_[i].y + down;
-        const int32_t x = origins_[i].x + (column * layer_.x.dilation);
-        const int32_t pixel = (((origins_[i].image * layer_.y.input) + y) * layer_.x.input) + x;
-        inputs_[ahead][i] = {fill, fill, fill, fill};
-        if (layer_.y.contains(y) && layer_.x.contains(x) && channel < layer_.group_inputs) {
-          inputs_[ahead][i] = *reinterpret_cast<const uint4*>(
-              layer_.input + (int64_t{pixel} * layer_.inputs) + (first_input_ + channel));
-        }
+        const int32_t y = origins[i].y + down;
+        const int32_t x = origins[i].x + (column * layer_.x.dilation);
+        const int32_t pixel = (((origins[i].image * layer_.y.input) + y) * layer_.x.input) + x;
+        const bool inside =
+            layer_.y.contains(y) && layer_.x.contains(x) && channel < layer_.group_inputs;
+        const int64_t offset = (int64_t{pixel} * layer_.inputs) + first_input_ + channel;
+        const auto address = reinterpret_cast<uint64_t>(inside ? layer_.input + offset : padding);
+        inputs_[ahead][i].x = static_cast<uint32_t>(address);
+        inputs_[ahead][i].y = static_cast<uint32_t>(address >> 32);
       }
     });
   }
 
-  __device__ __forceinline__ void multiply(int32_t first) {
-    for_each_chunk(first, [&](int ahead, int32_t /*chunk*/) {
+  __device__ __forceinline__ void multiply() {
+    for_each_chunk([&](int ahead) {
 #pragma unroll
-      for (int i = 0; i < kRows / 2; ++i) {
-        const uint4& top = inputs_[ahead][2 * i];
-        const uint4& bottom = inputs_[ahead][(2 * i) + 1];
+      for (uint4& input : inputs_[ahead]) input = load_global((uint64_t{input.y} << 32) | input.x);
+    });
+    const uint4* weights =
+        dynamic_shared<uint4>() + (split_ * kColumns * kWarp) + (threadIdx.x % kWarp);
+    for_each_chunk([&](int ahead) {
 #pragma unroll
-        for (int j = 0; j < kColumns; ++j) {
-          const uint4& weights = weights_[ahead][j];
-          multiply_bytes(sums_[i][j], {top.x, bottom.x, top.y, bottom.y}, {weights.x, weights.y});
-          multiply_bytes(sums_[i][j], {top.z, bottom.z, top.w, bottom.w}, {weights.z, weights.w});
+      for (int j = 0; j < kColumns; ++j) {
+        const uint4 column = weights[((ahead * work_.splits * kColumns) + j) * kWarp];
+#pragma unroll
+        for (int i = 0; i < kRows / 2; ++i) {
+          const uint4& top = inputs_[ahead][2 * i];
+          const uint4& bottom = inputs_[ahead][(2 * i) + 1];
+          multiply_bytes(sums_[i][j], {top.x, bottom.x, top.y, bottom.y}, {column.x, column.y});
+          multiply_bytes(sums_[i][j], {top.z, bottom.z, top.w, bottom.w}, {column.z, column.w});
         }
       }
     });
@@ -109,12 +128,14 @@ class WarpTile {
   static constexpr int kRows = kPixels / 8;
   static constexpr int kColumns = kChannels / 8;
 
+  static constexpr int kAhead = WarpTiles::chunks_ahead(kPixels);
+
   template <class Visit>
-  __device__ __forceinline__ void for_each_chunk(int32_t first, const Visit& visit) const {
+  __device__ __forceinline__ void for_each_chunk(const Visit& visit) const {
 #pragma unroll
     for (int ahead = 0; ahead < kAhead; ++ahead) {
-      const int32_t chunk = first + (ahead * work_.splits);
-      if (chunk < work_.chunks) visit(ahead, chunk);
+      if (ahead >= count_) break;
+      visit(ahead);
     }
   }
 
@@ -122,11 +143,11 @@ class WarpTile {
   const IntegerLayer& layer_;
   const int row_ = static_cast<int>(threadIdx.x % kWarp / 4);
   const int quad_ = static_cast<int>(threadIdx.x % 4);
+  int32_t split_;
+  int32_t first_pixel_;
   int32_t first_input_;
-  PixelFinder::Origin origins_[kRows];
-  int32_t weight_rows_[kColumns];
-  uint4 inputs_[kAhead][kRows];
-  uint4 weights_[kAhead][kColumns];
+  int32_t count_ = 0;                 // Of the warp's chunks that are left.
+  uint4 inputs_[kAhead][kRows] = {};  // Each holds its own address first, which saves registers.
   int32_t sums_[kRows / 2][kColumns][4] = {};
 };
 
@@ -159,9 +180,11 @@ class Finisher {
       const uint32_t residual = residual_;
       load_residual(row + stride);
       Sums sums{};
-      for (int split = 0; split < work_.splits; ++split) {
+#pragma unroll
+      for (int split = 0; split < WarpTiles::kMostWarps; ++split) {
         const int32_t* from = shared + (((split * work_.tiles * work_.pixels) + row) * kPitch);
-        const int4 part = *reinterpret_cast<const int4*>(from + column_);
+        const int4 part =
+            split < work_.splits ? *reinterpret_cast<const int4*>(from + column_) : int4{};
         sums = {sums[0] + part.x, sums[1] + part.y, sums[2] + part.z, sums[3] + part.w};
       }
       write(row, constants_.scaled(sums), residual);
@@ -202,39 +225,43 @@ class Finisher {
   uint32_t residual_ = 0;
 };
 
-template <int kPixels, int kChannels, int kAhead, bool kDirect>
+template <int kPixels, int kChannels, bool kDirect>
 __global__ void __launch_bounds__(WarpTiles::kMostWarps* kWarp, kChannels == 64 ? 1 : 2)
     warp_tiles(const __grid_constant__ Work work) {
   let_next_kernel_start();
   const auto [pixel_block, channel_tile] =
       work.channel_tiles.divide(static_cast<int32_t>(blockIdx.x));
-  const auto [tile_index, split] = work.by_splits.divide(static_cast<int32_t>(threadIdx.x / kWarp));
+  const auto [tile_index, split] = work.by_splits.divide(warp_index());
   const int32_t first_pixel = pixel_block * work.tiles * kPixels;
   const int32_t first_channel = channel_tile * kChannels;
-  WarpTile<kPixels, kChannels, kAhead> tile(work, first_pixel + (tile_index * kPixels),
-                                            first_channel);
+  WarpTile<kPixels, kChannels> tile(work, first_pixel + (tile_index * kPixels), first_channel,
+                                    split);
   Finisher<kChannels, kDirect> finisher(work, first_pixel, first_channel);
-  tile.load_weights(split);
-
-  wait_for_earlier_kernels();
-  finisher.load_residual(finisher.first_row());
-  for (int32_t first = split; first < work.chunks; first += kAhead * work.splits) {
-    tile.load_inputs(first);
-    tile.multiply(first);
-    tile.load_weights(first + (kAhead * work.splits));
+#pragma unroll 1
+  for (int32_t first_chunk = 0; first_chunk < work.chunks(); first_chunk += work.round_chunks()) {
+    if (first_chunk > 0) __syncthreads();
+    fetch_weights<kChannels>(work, first_channel, first_chunk);
+    tile.find_inputs(first_chunk);
+    finish_copies();
+    __syncthreads();
+    if (first_chunk == 0) {
+      wait_for_earlier_kernels();
+      finisher.load_residual(finisher.first_row());
+    }
+    tile.multiply();
   }
-  auto* shared = dynamic_shared<int32_t>();
-  tile.store_sums(shared +
+  int32_t* sums = dynamic_shared<int32_t>() + (work.weight_bytes() / 4);
+  tile.store_sums(sums +
                   (((split * work.tiles) + tile_index) * kPixels * (kChannels + kRowPadding)));
   __syncthreads();
-  finisher.run(shared);
+  finisher.run(sums);
 }
 
-template <int kPixels, int kChannels, int kAhead>
+template <int kPixels, int kChannels>
 auto kernel_for(const IntegerLayer& layer) {
   return layer.epilogue.is_direct() && layer.outputs % 4 == 0
-             ? warp_tiles<kPixels, kChannels, kAhead, true>
-             : warp_tiles<kPixels, kChannels, kAhead, false>;
+             ? warp_tiles<kPixels, kChannels, true>
+             : warp_tiles<kPixels, kChannels, false>;
 }
 
 }  // namespace
@@ -249,15 +276,13 @@ OCTAVO_CUDA_JOB(WarpTiles) {
                   Divisor(layer.layout.steps_per_tap * step_chunks),
                   Divisor(layer.x.size),
                   Divisor(layer.y.size),
-                  Divisor(job.splits),
-                  layer.layout.steps * step_chunks};
-  const int warps = job.tiles * job.splits;
+                  Divisor(job.splits)};
   const Grid grid{ceil_div(layer.pixels(), job.tiles * job.pixels) * work.channel_tiles.value(),
-                  warps * kWarp, warps * job.pixels * (job.channels + kRowPadding) * 4};
-  const auto kernel = job.channels == 16   ? kernel_for<16, 16, 5>(layer)
-                      : job.pixels == 16   ? kernel_for<16, 32, 3>(layer)
-                      : job.channels == 32 ? kernel_for<32, 32, 1>(layer)
-                                           : kernel_for<32, 64, 2>(layer);
+                  job.tiles * job.splits * kWarp, job.shared_bytes()};
+  const auto kernel = job.channels == 16   ? kernel_for<16, 16>(layer)
+                      : job.pixels == 16   ? kernel_for<16, 32>(layer)
+                      : job.channels == 32 ? kernel_for<32, 32>(layer)
+                                           : kernel_for<32, 64>(layer);
   start(stream, grid, kernel, work);
 }
 
