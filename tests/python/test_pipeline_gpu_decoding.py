@@ -77,7 +77,6 @@ def test_the_gpu_decodes_to_pillows_pixels(form):
     file = FORMS[form]()
     expected = np.asarray(upright(io.BytesIO(file)))
     np.testing.assert_array_equal(results(decoding(file))[0], expected)
-    # The host would decode at a fraction of the size for this, which gives other pixels.
     small, exact = (
         results(fn.resize(x, size=(7, 7)))[0] for x in (decoding(file), given(expected))
     )

@@ -126,15 +126,13 @@ def test_a_jpeg_with_changed_codes_is_refused_or_read_as_in_pillow(tmp_path, for
     assert "read" in outcomes
 
 
-@pytest.mark.parametrize("orientation", [1, 3, 6, 8])
-@pytest.mark.parametrize("size", [100, 50, 20])
-def test_decoding_at_a_fraction_of_the_size_stays_within_a_level(tmp_path, orientation, size):
-    path = save_turned(photo(803, 701), tmp_path / "a.jpg", orientation, quality=90)
-    image = upright(path)
-    window = fn.crop(decoded(path), crop=(655, 645), crop_pos_x=1.0, crop_pos_y=1.0)
-    expected = image.crop((image.width - 645, image.height - 655, *image.size))
-    expected = expected.resize((size, size), Image.Resampling.BILINEAR)
-    assert mean_error(result_of(fn.resize(window, size=size)), expected) < 0.7
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_jpeg_of_sharp_colours_shrinks_as_in_pillow(tmp_path, orientation):
+    y, x = np.indices((701, 803))
+    stripes = Image.fromarray(np.stack([x % 7 < 3, y % 5 < 2, x < 0], 2).astype(np.uint8) * 255)
+    path = save_turned(stripes, tmp_path / "a.jpg", orientation)
+    expected = upright(path).resize((50, 50), Image.Resampling.BILINEAR)
+    assert mean_error(result_of(fn.resize(decoded(path), size=50)), expected) < 0.3
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png"])

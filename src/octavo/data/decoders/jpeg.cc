@@ -95,10 +95,9 @@ class Entropy {
   }
 
   /// For a decoder that has been started, and cropped to the columns of `region`.
-  Entropy(jpeg_decompress_struct& state, int reduction, Region region)
+  Entropy(jpeg_decompress_struct& state, Region region)
       : scan_(rest_of(state), blocks_of(state), state.restart_interval) {
-    const int64_t width =
-        (state.num_components == 1 ? 1 : state.max_h_samp_factor) * DCTSIZE / reduction;
+    const int64_t width = (state.num_components == 1 ? 1 : state.max_h_samp_factor) * DCTSIZE;
     first_column_ = region.left / width;
     end_column_ = ceil_div(region.left + region.size.width, width);
     state.client_data = this;
@@ -161,13 +160,12 @@ class Decoder {
 
   /// Decodes the rows of `region` of the stored image, and widens it to the columns that it got.
   /// With `quickly`, it may throw IrregularScan.
-  Image read(int reduction, Region& region, bool quickly) {
+  Image read(Region& region, bool quickly) {
     const bool has_inks = state_.num_components == 4;
     state_.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
-    state_.scale_denom = reduction;
     jpeg_start_decompress(&state_);
     crop_columns(region);
-    if (quickly && Entropy::suits(state_)) entropy_.emplace(state_, reduction, region);
+    if (quickly && Entropy::suits(state_)) entropy_.emplace(state_, region);
     if (region.top > 0) jpeg_skip_scanlines(&state_, region.top);
 
     Image image(region.size, 3);
@@ -219,16 +217,16 @@ class Decoder {
 };
 
 /// As `Decoder::read`. A file that is cut off is an error even if the region lies before the cut.
-Image decode_stored(std::string_view bytes, int reduction, Region& region) {
+Image decode_stored(std::string_view bytes, Region& region) {
   const Region asked = region;
   try {
     Decoder decoder(bytes, false);
-    if (decoder.has_end_marker()) return decoder.read(reduction, region, true);
+    if (decoder.has_end_marker()) return decoder.read(region, true);
   } catch (const IrregularScan&) {
     region = asked;
   }
   Decoder decoder(bytes, false);
-  Image image = decoder.read(reduction, region, false);
+  Image image = decoder.read(region, false);
   decoder.read_rest();
   return image;
 }
@@ -247,15 +245,12 @@ JpegHeader read_jpeg_header(std::string_view bytes) {
   return {turned(stored, walk_of(orientation)), orientation};
 }
 
-ImagePart decode_jpeg_part(std::string_view bytes, const JpegHeader& header, int reduction,
-                           Region region) {
+ImagePart decode_jpeg_part(std::string_view bytes, const JpegHeader& header, Region region) {
   const Walk walk = walk_of(header.orientation);
-  const Size stored = turned(
-      {ceil_div(header.size.height, reduction), ceil_div(header.size.width, reduction)}, walk);
-  region = stored_region(region, walk, stored);
+  region = stored_region(region, walk, turned(header.size, walk));
 
   Region decoded = region;
-  const Image image = decode_stored(bytes, reduction, decoded);
+  const Image image = decode_stored(bytes, decoded);
 
   const int64_t before = region.left - decoded.left;
   const int64_t margin = walk.from_right ? decoded.size.width - region.size.width - before : before;
@@ -265,7 +260,7 @@ ImagePart decode_jpeg_part(std::string_view bytes, const JpegHeader& header, int
 
 Image decode_jpeg(std::string_view bytes) {
   const JpegHeader header = read_jpeg_header(bytes);
-  return decode_jpeg_part(bytes, header, 1, {.size = header.size}).image;
+  return decode_jpeg_part(bytes, header, {.size = header.size}).image;
 }
 
 }  // namespace octavo::data

@@ -27,9 +27,10 @@ bool is_jpeg(std::string_view bytes);
 
 JpegHeader read_jpeg_header(std::string_view bytes);
 
-/// `region` is of the upright picture made `reduction` (1, 2, 4 or 8) times smaller, with its size
-/// rounded up. Its pixels are the same as when the whole picture is decoded.
-ImagePart decode_jpeg_part(std::string_view bytes, const JpegHeader& header, int reduction,
-                           Region region);
+/// `region` is of the upright picture. Its pixels are the same as when the whole is decoded.
+///
+/// It is never decoded at a fraction of its size, as libjpeg could: that clips colours after they
+/// are averaged, and is several levels off Pillow on coloured text.
+ImagePart decode_jpeg_part(std::string_view bytes, const JpegHeader& header, Region region);
 
 }  // namespace octavo::data

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "octavo/base/error.h"
 #include "octavo/tensor/memory.h"
@@ -21,6 +22,12 @@ constexpr std::array<Walk, 7> kWalks = {{
     {true, true, true},
     {true, false, true},
 }};
+
+template <int kChannels>
+void gather(const uint8_t* from, int64_t step, int64_t pixels, uint8_t* to) {
+  for (int64_t i = 0; i < pixels; ++i)
+    std::memcpy(to + (i * kChannels), from + (i * step), kChannels);
+}
 
 }  // namespace
 
@@ -73,11 +80,15 @@ Image upright(const Image& image, int orientation) {
 
   Image result(walk.transposed ? Size{image.width(), image.height()} : image.size(),
                image.channels());
-  uint8_t* to = result.row(0);
-  for (int64_t y = 0; y < result.height(); ++y) {
-    for (int64_t x = 0; x < result.width(); ++x) {
-      const uint8_t* from = corner + (y * down) + (x * across);
-      for (int64_t channel = 0; channel < channels; ++channel) *to++ = from[channel];
+  // In tiles, so that walking down the columns stays in cache.
+  constexpr int64_t kTile = 64;
+  for (int64_t top = 0; top < result.height(); top += kTile) {
+    for (int64_t left = 0; left < result.width(); left += kTile) {
+      for (int64_t y = top; y < std::min(top + kTile, result.height()); ++y) {
+        (channels == 3 ? gather<3> : gather<1>)(corner + (y * down) + (left * across), across,
+                                                std::min(kTile, result.width() - left),
+                                                result.row(y) + (left * channels));
+      }
     }
   }
   return result;

@@ -70,8 +70,6 @@ struct JpegSource {
   Tensor bytes;
   JpegHeader header;
   bool grey = false;
-  /// Whether it may be decoded at a fraction of its size when it is to be made much smaller.
-  bool reducible = true;
 };
 
 enum class Layout : uint8_t { Hwc, Chw, Hw };

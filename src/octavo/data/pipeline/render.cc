@@ -5,41 +5,12 @@
 #include <cstring>
 #include <utility>
 
-#include "octavo/base/integer.h"
 #include "octavo/data/image/resize.h"
 #include "octavo/data/pipeline/value.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::data {
 namespace {
-
-// Decoding at a fraction of the size blurs and aliases a little. That stays well under a level as
-// long as the filter is left this much to shrink.
-constexpr double kLeastShrinking = 3;
-constexpr int kMaxReduction = 8;
-
-int reduction_for(const AxisPlan& axis) {
-  const Scaling& scaling = axis.scaling;
-  if (!scaling.antialias || scaling.filter == Filter::Nearest) return 1;
-  int reduction = 1;
-  while (reduction < kMaxReduction && scaling.step() >= 2 * reduction * kLeastShrinking) {
-    reduction *= 2;
-  }
-  return reduction;
-}
-
-/// The same axis for a source of `extent` pixels that is decoded `reduction` times smaller. Its
-/// last stored pixel is then partial, and comes first if the axis is stored `backwards`.
-AxisPlan reduced(AxisPlan axis, int reduction, int64_t extent, bool backwards) {
-  if (reduction == 1) return axis;
-  const int64_t start = axis.begin + (backwards ? round_up(extent, reduction) - extent : 0);
-  axis.begin = start / reduction;
-  axis.length = ceil_div(start + axis.length, reduction) - axis.begin;
-  const auto lead = static_cast<double>(start % reduction);
-  axis.scaling.from = (axis.scaling.from + lead) / reduction;
-  axis.scaling.to = (axis.scaling.to + lead) / reduction;
-  return axis;
-}
 
 /// The distances in elements between neighbours in the result.
 struct Steps {
@@ -145,21 +116,13 @@ Reading reading_of(const AxisPlan& rows, const AxisPlan& columns) {
 }
 
 Reading read_source(const ImagePlan& plan) {
+  Reading reading = reading_of(plan.rows, plan.columns);
   if (const auto* pixels = std::get_if<Tensor>(&plan.source)) {
-    Reading reading = reading_of(plan.rows, plan.columns);
     reading.pixels = *pixels;
     return reading;
   }
   const auto& jpeg = std::get<JpegSource>(plan.source);
-  const int reduction =
-      jpeg.reducible ? std::min(reduction_for(plan.rows), reduction_for(plan.columns)) : 1;
-  Walk walk = walk_of(jpeg.header.orientation);
-  if (walk.transposed) std::swap(walk.from_bottom, walk.from_right);
-  Reading reading =
-      reading_of(reduced(plan.rows, reduction, jpeg.header.size.height, walk.from_bottom),
-                 reduced(plan.columns, reduction, jpeg.header.size.width, walk.from_right));
-  const ImagePart part =
-      decode_jpeg_part(bytes_of(jpeg.bytes), jpeg.header, reduction, reading.region());
+  const ImagePart part = decode_jpeg_part(bytes_of(jpeg.bytes), jpeg.header, reading.region());
   reading.pixels = (jpeg.grey ? to_grey(part.image) : part.image).tensor();
   reading.top = part.top;
   reading.left = part.left;

@@ -103,9 +103,8 @@ class Decoder {
     if (is_jpeg(file)) {
       const JpegHeader header = read_jpeg_header(file);
       const int64_t pixel_bytes = header.size.height * header.size.width * (grey ? 1 : 3);
-      // Which images get into a cache depends on timing, so those left out must come out the same.
       if (!cache_ || !cache_->would_keep(file, pixel_bytes)) {
-        return ImagePlan(JpegSource{bytes, header, grey, /*reducible=*/!cache_});
+        return ImagePlan(JpegSource{bytes, header, grey});
       }
     }
     const Image image = decode_image(file);
