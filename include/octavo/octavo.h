@@ -10,13 +10,14 @@
 
 #include <string_view>
 
-#include "octavo/benchmark.h"  // IWYU pragma: export
-#include "octavo/engine.h"     // IWYU pragma: export
-#include "octavo/error.h"      // IWYU pragma: export
-#include "octavo/jobs.h"       // IWYU pragma: export
-#include "octavo/model.h"      // IWYU pragma: export
-#include "octavo/nms.h"        // IWYU pragma: export
-#include "octavo/tensor.h"     // IWYU pragma: export
+#include "octavo/benchmark.h"      // IWYU pragma: export
+#include "octavo/data/pipeline.h"  // IWYU pragma: export
+#include "octavo/engine.h"         // IWYU pragma: export
+#include "octavo/error.h"          // IWYU pragma: export
+#include "octavo/jobs.h"           // IWYU pragma: export
+#include "octavo/model.h"          // IWYU pragma: export
+#include "octavo/nms.h"            // IWYU pragma: export
+#include "octavo/tensor.h"         // IWYU pragma: export
 
 namespace octavo {
 
