@@ -11,12 +11,12 @@ import sys
 from functools import partial
 
 os.environ.update(CI="true", ORT_DISABLE_TELEMETRY="1", TF_CPP_MIN_LOG_LEVEL="3")
-os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
 import numpy as np
 import onnx
 import onnxruntime
 import tensorflow as tf
+import torch
 from numpy.typing import NDArray
 
 from gpu.nms import (
@@ -69,6 +69,8 @@ def main() -> None:
     parser.add_argument("--boxes", type=int, nargs="+", default=[100, 1_000, 10_000, 100_000])
     parser.add_argument("--seconds", type=float, default=0.3, help="for each engine in each row")
     arguments = parser.parse_args()
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    torch.set_num_threads(1)
     print(
         "| Boxes | Classes | Limit | Kept | Octavo µs | ONNX Runtime µs | TensorFlow µs "
         "| torchvision µs | Ratio | Target |\n" + "|---:" * 9 + "|---|"
