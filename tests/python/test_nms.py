@@ -113,6 +113,22 @@ def test_columns_of_one_array_give_the_same_as_dense_arrays():
     np.testing.assert_array_equal(kept, octavo.nms(boxes, scores))
 
 
+def test_pytorch_tensors_give_the_same_as_arrays():
+    torch = pytest.importorskip("torch")
+    feeds = crowd(3)
+    expected = octavo.nms(feeds["boxes"], feeds["scores"])
+    boxes, scores = torch.tensor(feeds["boxes"]), torch.tensor(feeds["scores"])
+    for arrays in [
+        (boxes, scores),
+        (boxes, feeds["scores"]),
+        (boxes.double().requires_grad_(), scores),
+        (boxes, scores.mT.contiguous().mT),
+    ]:
+        np.testing.assert_array_equal(octavo.nms(*arrays), expected)
+    with pytest.raises(octavo.InputError, match="Sparse"):
+        octavo.nms(boxes, scores.to_sparse())
+
+
 def test_threads_get_their_own_results():
     def suppress(feeds):
         return octavo.nms(feeds["boxes"], feeds["scores"], **options(feeds)).tolist()

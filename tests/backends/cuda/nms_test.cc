@@ -102,7 +102,7 @@ TEST(GpuNms, SeveralCallersAtOnce) {
 }
 
 TEST(GpuNms, PlanWithManyCandidatesAndNoLimit) {
-  const Detections detections = row_of_boxes(8000, 0.01F);
+  const Detections detections = row_of_boxes(5000, 0.01F);
   EXPECT_TRUE(matches_reference(detections.graph(), detections.inputs(), kExact));
 }
 

@@ -12,9 +12,9 @@ namespace {
 /// the candidates times the boxes that may be kept, so it wins unless both are many.
 bool repays_copies(const NmsProblem& problem, int threads) {
   // In nanoseconds, roughly.
-  constexpr double kCallCost = 150'000;
-  constexpr double kCopiedNumberCost = 0.4;
-  constexpr double kPairCost = 0.005;
+  constexpr double kCallCost = 100'000;
+  constexpr double kCopiedNumberCost = 1;
+  constexpr double kPairCost = 0.01;
   const auto numbers = problem.count * (problem.lists + (4 * problem.lists / problem.classes));
   const double gpu_cost = kCallCost + (kCopiedNumberCost * static_cast<double>(numbers));
   const auto cpu_cost = [&](int64_t candidates) {

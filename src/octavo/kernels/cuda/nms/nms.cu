@@ -12,7 +12,7 @@ constexpr int kTile = 128;
 /// A bit for each of the first `count` of 32 boxes that overlaps `box` beyond the threshold.
 __device__ __forceinline__ uint32_t conflicts(const NmsRule& rule, const Box* group, int count,
                                               const Box& box) {
-  constexpr int kAtOnce = 8;
+  constexpr int kAtOnce = 4;
   uint32_t likely = 0;
   for (int first = 0; first < count; first += kAtOnce) {
     uint32_t bits = 0;
