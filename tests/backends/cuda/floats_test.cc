@@ -206,6 +206,22 @@ TEST(HalfLayers, MatchOnAwkwardShapes) {
   }
 }
 
+TEST(HalfLayers, AFirstLayerUnfoldsItsWindow) {
+  struct Case {
+    Shape input;
+    int64_t size, stride;
+  };
+  const std::vector<Case> cases = {{{2, 3, 81, 70}, 7, 2},  {{1, 3, 9, 40}, 3, 1},
+                                   {{1, 1, 20, 21}, 9, 1},  {{2, 3, 32, 32}, 16, 16},
+                                   {{1, 7, 25, 25}, 11, 4}, {{3, 4, 1, 1}, 3, 2}};
+  for (const auto& [input, size, stride] : cases) {
+    Random random(1);
+    Net net(random);
+    const ValueId y = net.conv(net.input(input), 8, size, stride, Layout::ChannelsFirst);
+    EXPECT_TRUE(runs_in_half(net, net.in_half(y))) << to_string(input);
+  }
+}
+
 TEST(HalfLayers, AnOverflowIsAnErrorWhateverFollowsIt) {
   const std::vector<op::Unary> activations = {
       op::Unary::relu(), op::Unary::of(UnaryKind::Clip, 0, 6), op::Unary::of(UnaryKind::Tanh)};

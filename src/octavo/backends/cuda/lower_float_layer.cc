@@ -1,14 +1,13 @@
 // Puts every float layer as a convolution or as matrix products, which is all that the libraries
 // are asked for.
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
+#include "octavo/backends/cuda/aggregate.h"
 #include "octavo/backends/cuda/float_launch.h"
 #include "octavo/backends/cuda/float_weights.h"
 #include "octavo/backends/cuda/half.h"
 #include "octavo/backends/cuda/lowering.h"
-#include "octavo/base/error.h"
 #include "octavo/base/integer.h"
 #include "octavo/ir/broadcast.h"
 #include "octavo/kernels/cpu/layers/transposed_convolution.h"
@@ -20,19 +19,12 @@ namespace {
 constexpr Format kFloat;
 constexpr Format kHalf = {Format::Type::Float16};
 
-int32_t narrow(int64_t size) {
-  if (std::abs(size) > std::numeric_limits<int32_t>::max()) {
-    unsupported("the tensor is too large for the GPU's kernels. Use a smaller batch");
-  }
-  return static_cast<int32_t>(size);
-}
-
 /// Divides a job's output among threads. No vector straddles a multiple of `run` channels.
 template <class Job>
 void vectorize(Job& job, int64_t pixels, int64_t channels, int64_t run) {
   job.vector = run % kWidestVector == 0 ? kWidestVector : run % 4 == 0 ? 4 : 1;
-  job.pixel_vectors = Divisor(narrow(channels / job.vector));
-  job.vectors = narrow(pixels * (channels / job.vector));
+  job.pixel_vectors = Divisor(narrow_count(channels / job.vector));
+  job.vectors = narrow_count(pixels * (channels / job.vector));
 }
 
 /// Nothing if the operand is in that format already.
@@ -181,12 +173,13 @@ class WeightedKernel {
                            Finish& finish) const {
     const cpu::Geometry phases = cpu::geometry_of_phases(window_, geometry);
     finish.has_phases = true;
-    finish.group_channels = Divisor(narrow(group_channels));
+    finish.group_channels = Divisor(narrow_count(group_channels));
     for (int axis = 0; axis < 3; ++axis) {
       const int64_t stride = window_[axis].stride;
       const int64_t cut = geometry.padding[axis];
-      finish.axes[axis] = {narrow(phases.output[axis]), Divisor(narrow(geometry.output[axis])),
-                           Divisor(stride), narrow(cut - (floor_div(cut, stride) * stride))};
+      finish.axes[axis] = {narrow_count(phases.output[axis]),
+                           Divisor(narrow_count(geometry.output[axis])), Divisor(stride),
+                           narrow_count(cut - (floor_div(cut, stride) * stride))};
     }
     return phases;
   }
@@ -199,7 +192,7 @@ class WeightedKernel {
                              filters.outputs()};
     Repack job{.input_format = input_.source.format,
                .image_pitch = input_.channels_first ? 1 : channels};
-    job.channels = Divisor(narrow(channels));
+    job.channels = Divisor(narrow_count(channels));
     job.output_format = half() ? kHalf : kFloat;
     bool needed = job.output_format != job.input_format || input_.channels_first ||
                   channels != filters.inputs();
@@ -210,17 +203,17 @@ class WeightedKernel {
       axis = {geometry.input[index], geometry.output[index], window.size,
               window.stride,         window.dilation,        geometry.padding[index]};
       Repack::Axis& moved = job.axes[index];
-      moved = {.input = narrow(axis.input),
+      moved = {.input = narrow_count(axis.input),
                .pitch = job.image_pitch,
                .block = Divisor(weights_.block[index]),
-               .step = narrow(weights_.step[index])};
+               .step = narrow_count(weights_.step[index])};
       job.image_pitch *= axis.input;
       if (weights_.block[index] > 1 || moved.step > 1 || !pads_evenly(axis)) {
         needed = true;
-        moved.first = narrow(-std::exchange(axis.padding, 0));
+        moved.first = narrow_count(-std::exchange(axis.padding, 0));
         axis.input = window.span(axis.output);
       }
-      moved.output = Divisor(narrow(axis.input));
+      moved.output = Divisor(narrow_count(axis.input));
       pixels *= axis.input;
     }
     if (input_.channels_first)
@@ -276,7 +269,7 @@ void spread_batch(std::vector<BatchAxis> axes, dnn::Product& product,
   }
   if (axes.empty()) return;
   const auto longest = std::ranges::max_element(axes, {}, &BatchAxis::count);
-  product.count = narrow(longest->count);
+  product.count = narrow_count(longest->count);
   product.input_stride = longest->stride.input;
   product.weight_stride = longest->stride.weights;
   product.output_stride = longest->stride.output;
@@ -375,9 +368,8 @@ std::optional<GpuStep> lower_float_layer(const Lowering& lowering, const Node& r
     const int64_t channels =
         group->shared.activation ? described.filters.outputs() : std::ssize(bias);
     const WeightedKernel kernel(lowering, described, {*group, {bias, channels}, role});
-    step.kernel_name = matmul != nullptr     ? "matmul"
-                       : node.is<op::Conv>() ? "conv"
-                                             : "transposed conv";
+    step.kernel_name = node.is<op::ConvTranspose>() ? "transposed conv" : "conv";
+    if (matmul != nullptr) step.kernel_name = "matmul";
     step.inputs = {kernel.input()};
     half = kernel.half();
     step.kernel = kernel;

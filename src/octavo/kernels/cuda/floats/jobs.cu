@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "octavo/device/overflow.h"
 #include "octavo/kernels/cuda/activation.cuh"
 #include "octavo/kernels/cuda/floats/jobs.h"
@@ -40,25 +42,84 @@ __device__ __forceinline__ int64_t source_of(const Repack& job, const Corner& co
   return inside && tap == 0 ? source : -1;
 }
 
+/// The format is settled first, so that the loads do not wait for each other.
+template <size_t kCount>
+__device__ __forceinline__ std::array<float, kCount> load_each(
+    const Repack& job, const std::array<int64_t, kCount>& sources) {
+  std::array<float, kCount> values;
+  const auto read = [&](Format::Type type) {
+    const Format format = {type, job.input_format.scale, job.input_format.zero_point};
+#pragma unroll
+    for (size_t i = 0; i < kCount; ++i) {
+      const float value = load<1>(format, job.input, std::max<int64_t>(sources[i], 0))[0];
+      values[i] = sources[i] < 0 ? 0 : value;
+    }
+  };
+  switch (job.input_format.type) {
+    case Format::Type::Float32: read(Format::Type::Float32); break;
+    case Format::Type::Float16: read(Format::Type::Float16); break;
+    default: read(Format::Type::UInt8);
+  }
+  return values;
+}
+
+/// For an input in which each vector's elements are neighbours.
 template <int kCount>
-__global__ void repack(const Repack job) {
+__global__ void copy_vectors(const Repack job) {
   begin_kernel();
   const int64_t index = thread_index();
   if (index >= job.vectors) return;
   const auto [pixel, vector] = job.pixel_vectors.divide(static_cast<int32_t>(index));
-  const Corner corner = corner_of(job, pixel);
-  Floats<kCount> values{};
-  if (job.channel_pitch == 1 && job.channels.value() % kCount == 0) {
-    const int64_t source = source_of(job, corner, vector * kCount);
-    if (source >= 0) values = load<kCount>(job.input_format, job.input, source);
-  } else {
+  const int64_t source = source_of(job, corner_of(job, pixel), vector * kCount);
+  store<kCount>(job.output_format, job.output, index * kCount,
+                source < 0 ? Floats<kCount>{} : load<kCount>(job.input_format, job.input, source));
+}
+
+/// For any other. A thread fills the same channels of every `pixel_step`th pixel, since they lie
+/// alike in all blocks that are inside the input.
+template <int kCount>
+__global__ void gather_vectors(const Repack job, int32_t pixel_step) {
+  const auto [first, vector] = job.pixel_vectors.divide(static_cast<int32_t>(thread_index()));
+  std::array<int64_t, kCount> offsets;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const int64_t source = source_of(job, corner, (vector * kCount) + i);
-      if (source >= 0) values[i] = load<1>(job.input_format, job.input, source)[0];
+  for (int i = 0; i < kCount; ++i) offsets[i] = source_of(job, Corner{}, (vector * kCount) + i);
+  begin_kernel();
+  if (first >= pixel_step) return;
+  const int64_t pixel_vectors = job.pixel_vectors.value();
+  for (int64_t pixel = first; pixel * pixel_vectors < job.vectors; pixel += pixel_step) {
+    const Corner corner = corner_of(job, static_cast<int32_t>(pixel));
+    int64_t origin = corner.image;
+    bool inside = true;
+#pragma unroll
+    for (int index = 0; index < 3; ++index) {
+      const Repack::Axis& axis = job.axes[index];
+      const int32_t position = corner.position[index];
+      inside = inside && position >= 0 && position <= axis.input - axis.block.value();
+      origin += position * axis.pitch;
     }
+    std::array<int64_t, kCount> sources;
+    if (inside) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) sources[i] = offsets[i] < 0 ? -1 : origin + offsets[i];
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) sources[i] = source_of(job, corner, (vector * kCount) + i);
+    }
+    store<kCount>(job.output_format, job.output, ((pixel * pixel_vectors) + vector) * kCount,
+                  load_each(job, sources));
   }
-  store<kCount>(job.output_format, job.output, index * kCount, values);
+}
+
+template <int kCount>
+void repack(Stream& stream, const Repack& job) {
+  if (job.channel_pitch == 1 && job.channels.value() % kCount == 0) {
+    return start(stream, grid_for(job.vectors), copy_vectors<kCount>, job);
+  }
+  constexpr int64_t kThreadsEach = 8192;
+  const int64_t threads = std::min(job.vectors, multiprocessors() * kThreadsEach);
+  const int64_t pixel_step = ceil_div(threads, job.pixel_vectors.value());
+  start(stream, grid_for(pixel_step * job.pixel_vectors.value()), gather_vectors<kCount>, job,
+        static_cast<int32_t>(pixel_step));
 }
 
 /// Where the sum of an output element lies.
@@ -136,8 +197,8 @@ __global__ void finish(const Finish job) {
 }  // namespace
 
 OCTAVO_CUDA_JOB(Repack) {
-  const auto kernel = job.vector == 8 ? repack<8> : job.vector == 4 ? repack<4> : repack<1>;
-  start(stream, grid_for(job.vectors), kernel, job);
+  const auto queue = job.vector == 8 ? repack<8> : job.vector == 4 ? repack<4> : repack<1>;
+  queue(stream, job);
 }
 
 OCTAVO_CUDA_JOB(Finish) {
