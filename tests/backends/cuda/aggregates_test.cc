@@ -64,7 +64,7 @@ TEST(GpuAggregates, AreOneStepBetweenAnyFormats) {
   for (const auto& build : real_aggregates()) {
     for (const DType from : kStorage) {
       for (const DType to : kStorage) {
-        const Shape shape = {2, 5, 6, one_of(random, {6, 8, 12})};
+        const Shape shape = {2, 5, 6, one_of(random, {6, 12, 16})};
         Sketch sketch(random);
         const ValueId y = build(sketch, stored_source(sketch, shape, from), shape);
         ASSERT_TRUE(gives_stored(sketch, y, to));
@@ -181,6 +181,8 @@ std::vector<Window> depthwise_windows() {
           square_window(3, 1, 4),
           square_window(4, 3, 2),
           uneven,
+          {{3, 3}, {1, 1}, {2, 3}, {2, 3}, {2, 3}},
+          {{3, 3}, {2, 2}, {12, 2}, {12, 2}, {12, 2}},
           {{5, 2}, {1, 2}, {2, 3}, {4, 0}, {4, 3}}};
 }
 
@@ -210,7 +212,7 @@ TEST(GpuDepthwise, IntegersGiveTheBytesOfTheCpu) {
     for (int trial = 0; trial < 10; ++trial) {
       Sketch sketch(random);
       ValueId y = add_depthwise(sketch, random, sketch.source(any_image(random), true), window,
-                                trial % 5 == 0 ? DType::UInt8 : DType::Int8);
+                                trial % 3 == 0 ? DType::UInt8 : DType::Int8);
       y = add_any_residual(sketch, random, y, DType::UInt8, coin(random));
       if (coin(random)) y = sketch.graph.add(op::Unary::of(UnaryKind::Clip, -1, 2), {y});
       const Quantization output = {DType::UInt8, {{0.02F, one_of(random, {0, 77})}}};
@@ -247,7 +249,9 @@ TEST(GpuDepthwise, WalksDownStrips) {
     for (const int64_t stride : {1, 2}) {
       Sketch sketch(random);
       const ValueId x = sketch.source({1, 1001 * stride, 1, 800}, quantized);
-      const ValueId y = add_depthwise(sketch, random, x, square_window(3, stride, 1), DType::Int8);
+      Window window = square_window(3, stride, 1);
+      window.dilations[0] = stride;
+      const ValueId y = add_depthwise(sketch, random, x, window, DType::Int8);
       sketch.graph.add_output("y", y);
       EXPECT_TRUE(all_close(run_plan(cuda::compile(sketch.graph), sketch.inputs())[0],
                             run_plan(cpu::compile(sketch.graph), sketch.inputs())[0], 1e-5, 1e-5));

@@ -20,10 +20,11 @@ Weights weights_of(const cpu::Filters& filters) {
 }
 
 bool suits_strips(const Window& window, int64_t channels) {
+  constexpr int64_t kWidestDilation = 1 << 20;  // Which keeps a strip's positions in 32 bits.
   const int64_t size = window.size[0];
   const int64_t stride = window.strides[0];
   return window.size == Shape{size, size} && window.strides == Shape{stride, stride} &&
-         window.dilations == Shape{1, 1} && channels % kPackWidth == 0 &&
+         std::ranges::max(window.dilations) <= kWidestDilation && channels % kPackWidth == 0 &&
          has_strip_kernel(size, stride);
 }
 
@@ -43,18 +44,21 @@ Tensor plain_table(const Weights& weights, const Start& start) {
 }
 
 /// See DepthwiseIntegers.
-Tensor byte_table(const Weights& weights, int64_t size) {
+Tensor byte_table(const Weights& weights, int64_t size, int terms) {
   const int64_t channels = std::ssize(weights);
   const int64_t quads = ceil_div(size, 4);
-  Tensor table = Tensor::zeros(DType::Int8, {size, quads, channels, 4});
+  Tensor table = Tensor::zeros(DType::Int8, {terms, size, quads, channels, 4});
   for (int64_t channel = 0; channel < channels; ++channel) {
     for (int64_t tap = 0; tap < size * size; ++tap) {
       const int64_t column = tap % size;
       const int64_t row = (tap / size * quads) + (column / 4);
       const bool alone = column == size - 1 && column % 4 == 0;
-      table
-          .values<int8_t>()[(((row * channels) + channel) * 4) + ((alone ? channel : column) % 4)] =
-          static_cast<int8_t>(weights[channel][tap]);
+      int64_t at = (((row * channels) + channel) * 4) + ((alone ? channel : column) % 4);
+      for (float rest = weights[channel][tap]; rest != 0; at += table.size() / terms) {
+        const float term = std::clamp<float>(rest, INT8_MIN, INT8_MAX);
+        table.values<int8_t>()[at] = static_cast<int8_t>(term);
+        rest -= term;
+      }
     }
   }
   return table;
@@ -94,21 +98,28 @@ GpuStep integer_step(const LayerGroup& group, const cpu::WeightedLayer& layer) {
   const Window& window = group.shared.layer->as<op::Conv>()->window;
   const Weights weights = weights_of(layer.filters);
   const Affine input = layer.arithmetic.input.value_or(Affine());
-  bool in_strips = suits_strips(window, std::ssize(weights));
+  int terms = 1;  // The int8 that it takes to add up to any weight.
   std::vector<cpu::WeightTotals> totals;
   for (const std::vector<float>& channel : weights) {
     totals.push_back(cpu::WeightTotals::of(channel));
     const auto [least, most] = std::ranges::minmax(channel);
-    in_strips = in_strips && least >= INT8_MIN && most <= INT8_MAX;
+    while (least < static_cast<float>(terms * INT8_MIN) ||
+           most > static_cast<float>(terms * INT8_MAX))
+      ++terms;
   }
+  const bool in_strips = suits_strips(window, std::ssize(weights)) &&
+                         terms <= (window.size[0] == DepthwiseIntegers::kSizeWithTwoTerms ? 2 : 1);
   // The plain kernel skips padding by taking the zero point off each input, as the epilogue does.
   const auto start = [&](size_t channel) { return input.zero_point * totals[channel].sum; };
   const IntegerEpilogue epilogue(group, layer.arithmetic, totals);
   const Source source = {layer.input, {Format::Type::UInt8, input.scale, input.zero_point}};
   return {step_for("depthwise int8", group, source, in_strips,
-                   in_strips ? byte_table(weights, window.size[0])
+                   in_strips ? byte_table(weights, window.size[0], terms)
                              : plain_table<int32_t>(weights, start),
-                   [epilogue] { return DepthwiseIntegers{.epilogue = epilogue.on_gpu()}; }),
+                   [=] {
+                     return DepthwiseIntegers{.terms = in_strips ? terms : 1,
+                                              .epilogue = epilogue.on_gpu()};
+                   }),
           epilogue.agreement()};
 }
 

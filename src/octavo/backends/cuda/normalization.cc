@@ -25,7 +25,8 @@ Launch plan(const Aggregate& step, const op::GroupNorm& op, const Operands& oper
   using Moments = NormalizeGroups::Moments;
   using Scaling = NormalizeGroups::Scaling;
   const Shape shape = operands.inputs[0].shape();
-  const Lines lines = lines_of(shape, 1, shape.size() - 2, {step.input.size(), kPackWidth, true});
+  const Lines lines = lines_of(shape, 1, shape.size() - 2,
+                               {step.input.size(), kPackWidth, Lines::Parts::UntilResident});
   const auto channels = static_cast<size_t>(shape.front() * shape.back());
   const size_t moments_bytes = channels * lines.parts * sizeof(Moments);
   const auto run = [=, samples = narrow_count(shape.front())](const Call& call) {

@@ -51,8 +51,9 @@ Launch plan(const Aggregate& step, const op::Reduce& op, const Operands& operand
     const bool bytes =
         input.quantized() && fold == Fold::Sum &&
         element_count(std::span(shape).subspan(first, last + 1 - first)) <= SumBytes::kLongest;
-    Lines::Options options = {input.size(), bytes ? SumBytes::kWidest : kPackWidth, true};
-    if (size > 0) options = {size, 1, true};
+    Lines::Options options = {input.size(), bytes ? SumBytes::kWidest : kPackWidth,
+                              Lines::Parts::IfFewAndLong};
+    if (size > 0) options = {size, 1, options.parts};
     const Lines lines = lines_of(shape, first, last, options);
     tactic += (tactic.empty() ? "" : ", ") + tactic_of(lines);
     std::fill(shape.begin() + first, shape.begin() + last + 1, 1);

@@ -1,5 +1,7 @@
 #include "octavo/backends/cpu/resampling.h"
 
+#include <algorithm>
+
 #include "octavo/backends/cuda/aggregate.h"
 #include "octavo/kernels/cuda/aggregate/pool.h"
 #include "octavo/kernels/cuda/aggregate/resample.h"
@@ -27,48 +29,68 @@ struct FilterAxis {
   }
 };
 
+/// One axis, or two neighbours.
+struct FilterPass {
+  size_t first;
+  size_t last;
+};
+
+/// Two axes share a pass if their filters are narrow and it can move whole packs. The pass along
+/// the outermost axis has the longest runs, so it goes on the side where the tensor is larger.
+std::vector<FilterPass> filter_passes(const std::vector<op::ResizeTaps>& axes, const Shape& input,
+                                      const Shape& output) {
+  constexpr int64_t kMostTaps = 16;
+  std::vector<FilterPass> passes;
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    const size_t next = axis + 1;
+    if (axes[axis].identity && next < axes.size()) continue;
+    const bool both = next < axes.size() && axes[axis].width * axes[next].width <= kMostTaps &&
+                      element_count(std::span(input).subspan(next + 1)) % kPackWidth == 0;
+    passes.push_back({axis, both ? next : axis});
+    axis = passes.back().last;
+  }
+  if (element_count(output) > element_count(input)) std::ranges::reverse(passes);
+  return passes;
+}
+
 }  // namespace
 
 Launch plan(const Aggregate& step, const op::Pool& op, const Operands& operands) {
   using enum PoolWindows::Kind;
   const int64_t channels = operands.outputs[0].shape().back();
   const bool maximum = op.kind == op::Pool::Kind::Max;
-  const bool words =
-      maximum && step.output.quantized() && step.input == step.output && channels % 4 == 0;
+  const bool words = step.input.quantized() && channels % 4 == 0 &&
+                     (maximum ? step.input == step.output
+                              : element_count(op.window.size) <= PoolWindows::kMostWordTaps);
   PoolWindows::Kind kind = op.count_padding ? MeanWithPadding : Mean;
-  if (maximum) kind = words ? MaxOfWords : Max;
+  if (maximum) kind = Max;
   const Windows windows = windows_of(op.window, operands, words ? channels / 4 : channels);
   const auto run = [=](const Call& call) {
-    launch(*call.stream, PoolWindows{kind, step.operand(call), step.result(call), windows});
+    launch(*call.stream, PoolWindows{kind, words, step.operand(call), step.result(call), windows});
   };
   return {.run = run, .tactic = std::to_string(windows.width) + (words ? " words" : " wide")};
 }
 
-// Each pass filters one axis, or two neighbours whose filters are narrow.
 Launch plan(const Aggregate& step, const op::Resize& op, const Operands& operands) {
-  constexpr int64_t kMostTaps = 16;
   const std::vector<op::ResizeTaps> axes = cpu::resized_axes(op, operands);
   const Shape output = operands.outputs[0].shape();
   Shape shape = operands.inputs[0].shape();
+  const std::vector<FilterPass> passes = filter_passes(axes, shape, output);
   Chain chain;
   std::string tactic;
   Format from_format = step.input;
-  for (size_t axis = 0; axis < axes.size(); ++axis) {
-    if (axes[axis].identity && axis + 1 < axes.size()) continue;
-    const bool both =
-        axis + 1 < axes.size() && axes[axis].width * axes[axis + 1].width <= kMostTaps;
-    const FilterAxis rows =
-        both ? FilterAxis(axes[axis], shape[axis]) : FilterAxis({true, 1, {0}, {1}}, 1);
-    if (both) shape[axis] = output[axis];
-    if (both) ++axis;
-    const FilterAxis columns(axes[axis], shape[axis]);
-    shape[axis] = output[axis];
+  for (const FilterPass& pass : passes) {
+    const FilterAxis rows = pass.first < pass.last ? FilterAxis(axes[pass.first], shape[pass.first])
+                                                   : FilterAxis({true, 1, {0}, {1}}, 1);
+    const FilterAxis columns(axes[pass.last], shape[pass.last]);
+    for (const size_t axis : {pass.first, pass.last}) shape[axis] = output[axis];
     narrow_count(int64_t{rows.axis.input} * columns.axis.input);
-    const int32_t inner = narrow_count(element_count(std::span(shape).subspan(axis + 1)));
-    const int width = pack_width(inner);
-    const int32_t packs = narrow_count(element_count(shape) / width);
-    const bool final = axis + 1 == axes.size();
+    const bool final = &pass == &passes.back();
     const Format to_format = final ? step.output : Format();
+    const int32_t inner = narrow_count(element_count(std::span(shape).subspan(pass.last + 1)));
+    const int width = to_format.size() < 4 && inner % FilterAxes::kWidest == 0 ? FilterAxes::kWidest
+                                                                               : pack_width(inner);
+    const int32_t packs = narrow_count(element_count(shape) / width);
     chain.add(final ? 0 : element_count(shape) * to_format.size(),
               [=](Stream& stream, const std::byte* from, std::byte* to) {
                 launch(stream, FilterAxes{{from, from_format},

@@ -24,11 +24,13 @@ struct Lines {
   /// Packs that a thread keeps in registers.
   static constexpr int held(Walk walk) { return walk == Walk::Single ? 16 : 8; }
 
+  /// When lines are cut into parts, each with a result of its own.
+  enum class Parts : uint8_t { Never, IfFewAndLong, UntilResident };
+
   struct Options {
     int element_size = 4;
     int widest = kPackWidth;
-    /// Whether a few long lines may be cut into parts, each with a result of its own.
-    bool divisible = false;
+    Parts parts = Parts::Never;
   };
 
   Lines() = default;
@@ -51,12 +53,14 @@ struct Lines {
     const auto wants_more = [&] {
       if (threads_abreast() < 32 && chain() > 1 && idle()) return true;
       if (chain() <= held(walk)) return false;
-      return !options.divisible || idle() || chain() > kLongestChain ||
+      return options.parts != Parts::IfFewAndLong || idle() || chain() > kLongestChain ||
              (threads_abreast() < 32 && (1 << lane_bits) < run);
     };
-    while (threads_abreast() < kMostThreads && wants_more()) ++team_bits;
+    const bool until_resident = options.parts == Parts::UntilResident;
+    while (threads_abreast() < kMostThreads / (until_resident ? 2 : 1) && wants_more()) ++team_bits;
     // A second kernel costs as much as a few rounds of loads.
-    if (options.divisible && chain() > int64_t{3} * held(walk)) {
+    if (until_resident ||
+        (options.parts == Parts::IfFewAndLong && chain() > int64_t{3} * held(walk))) {
       while (parts < (1 << 15) && wants_more()) parts *= 2;
     }
     part_steps = static_cast<int32_t>(std::max<int64_t>(chain(), 1) * team());

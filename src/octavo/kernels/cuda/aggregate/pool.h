@@ -7,13 +7,12 @@ namespace octavo::cuda {
 
 struct PoolWindows {
   static constexpr auto kName = "PoolWindows";
-  enum class Kind : uint8_t {
-    Max,
-    MaxOfWords,  ///< Of plain uint8, with four channels to an element.
-    Mean,
-    MeanWithPadding,
-  };
+  /// The most taps of a mean in words.
+  static constexpr int kMostWordTaps = 257;
+  enum class Kind : uint8_t { Max, Mean, MeanWithPadding };
   Kind kind = Kind::Max;
+  /// Whether the windows take four uint8 channels as one. A maximum then converts nothing.
+  bool in_words = false;
   RealInput x;
   RealOutput y;
   Windows windows;

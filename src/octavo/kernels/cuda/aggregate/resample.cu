@@ -90,8 +90,9 @@ __global__ void __launch_bounds__(kBlock) sample_grid(const SampleGrid job) {
 }  // namespace
 
 OCTAVO_CUDA_JOB(FilterAxes) {
-  start(stream, spread_grid(job.packs), job.width == 1 ? filter_axes<1> : filter_axes<kPackWidth>,
-        job);
+  auto* kernel = job.width == 1 ? filter_axes<1> : filter_axes<kPackWidth>;
+  if (job.width == FilterAxes::kWidest) kernel = filter_axes<FilterAxes::kWidest>;
+  start(stream, spread_grid(job.packs), kernel, job);
 }
 
 OCTAVO_CUDA_JOB(SampleGrid) {

@@ -9,6 +9,7 @@ namespace octavo::cuda {
 /// Takes weighted sums along the middle two axes of [outer, rows, columns, inner].
 struct FilterAxes {
   static constexpr auto kName = "FilterAxes";
+  static constexpr int kWidest = 8;
   /// A tap whose weight is 0 takes no part.
   struct alignas(8) Tap {
     int32_t index;
@@ -27,7 +28,7 @@ struct FilterAxes {
   RealOutput y;
   Axis rows;
   Axis columns;
-  int width = 1;  ///< Of a pack: 1 or kPackWidth.
+  int width = 1;  ///< Of a pack: 1, kPackWidth or kWidest.
   Divisor inner_packs;
   int32_t packs = 0;  ///< In the output.
 };

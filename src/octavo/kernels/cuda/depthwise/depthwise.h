@@ -7,8 +7,8 @@
 
 namespace octavo::cuda {
 
-/// Whether there is a kernel that walks down strips, for a square window without dilation on whole
-/// packs of channels.
+/// Whether there is a kernel that walks down strips, for a square window on whole packs of
+/// channels.
 constexpr bool has_strip_kernel(int64_t size, int64_t stride) {
   return ((size == 3 || size == 5) && stride <= 2) || (size == 7 && stride == 1);
 }
@@ -27,9 +27,12 @@ struct DepthwiseLayer {
 /// With a uint8 input and int32 sums.
 ///
 /// In strips, a row of the window takes a row of the table for each four taps, as int8 from the
-/// lowest byte on. A tap that is left alone lies in byte `channel % 4` instead.
+/// lowest byte on. A tap that is left alone lies in byte `channel % 4` instead. Where
+/// weights are the sums of two int8, the rows of the second terms follow those of the first.
 struct DepthwiseIntegers {
   static constexpr auto kName = "DepthwiseIntegers";
+  static constexpr int kSizeWithTwoTerms = 3;
+  int terms = 1;
   DepthwiseLayer layer;
   Epilogue epilogue;
 };

@@ -9,7 +9,7 @@ namespace {
 
 /// A word holds four channels of a pixel, but `dot_bytes` wants four pixels of a channel. Turning a
 /// row costs about one instruction for each window, and serves every row of the filter.
-template <int kSize, int kStride>
+template <int kSize, int kStride, int kTerms>
 class ByteFilter : public StripShape<kSize, kStride, kSize == 3 && kStride == 1 ? 4 : 2> {
  public:
   using ByteFilter::StripShape::kColumns;
@@ -26,7 +26,7 @@ class ByteFilter : public StripShape<kSize, kStride, kSize == 3 && kStride == 1 
     const int4 initial = std::exchange(constants_.initial, {});
     initial_ = {initial.x, initial.y, initial.z, initial.w};
 #pragma unroll
-    for (int i = 0; i < kSize * kQuads; ++i) {
+    for (int i = 0; i < kTerms * kSize * kQuads; ++i) {
       weights_[i] = table_entries<uint32_t, kWidth>(job.layer, i, pack);
     }
   }
@@ -69,8 +69,11 @@ class ByteFilter : public StripShape<kSize, kStride, kSize == 3 && kStride == 1 
       const int column = i / kWidth % kColumns;
       const int quad = i / kWidth / kColumns;
       int32_t& sum = totals[column][channel];
-      sum = dot_bytes(turned[column][quad][channel],
-                      weights_[(tap_row * kQuads) + quad].at[channel], sum);
+#pragma unroll
+      for (int row = tap_row; row < kTerms * kSize; row += kSize) {
+        sum = dot_bytes(turned[column][quad][channel], weights_[(row * kQuads) + quad].at[channel],
+                        sum);
+      }
     }
   }
 
@@ -119,8 +122,13 @@ class ByteFilter : public StripShape<kSize, kStride, kSize == 3 && kStride == 1 
   const DepthwiseIntegers& job_;
   Channels constants_;
   Sums initial_;
-  Pack<uint32_t, kWidth> weights_[kSize * kQuads];
+  Pack<uint32_t, kWidth> weights_[kTerms * kSize * kQuads];
 };
+
+template <int kSize, int kStride>
+using OneTerm = ByteFilter<kSize, kStride, 1>;
+template <int kStride>
+using TwoTerms = ByteFilter<DepthwiseIntegers::kSizeWithTwoTerms, kStride, 2>;
 
 template <int kWidth>
 __global__ void __launch_bounds__(kBlock) any_window(const DepthwiseIntegers job) {
@@ -128,7 +136,14 @@ __global__ void __launch_bounds__(kBlock) any_window(const DepthwiseIntegers job
   const auto pack = static_cast<int>(thread_index());
   const Neighbourhood<kWidth> window(layer.windows, pack);
   const int channel = window.pack() * kWidth;
-  const Channels constants = Channels::load(job.epilogue, channel & ~3);
+  Channels constants = {};
+  if constexpr (kWidth == 4) {
+    constants = Channels::load(job.epilogue, channel);
+  } else {
+    constants.initial.x = job.epilogue.initial[channel];
+    constants.scale.x = job.epilogue.scale[channel];
+    constants.bias.x = job.epilogue.bias[channel];
+  }
   auto totals = table_entries<uint32_t, kWidth>(layer, taps_of(layer.windows), window.pack());
   begin_kernel();
   if (pack >= layer.windows.packs) return;
@@ -141,14 +156,11 @@ __global__ void __launch_bounds__(kBlock) any_window(const DepthwiseIntegers job
     }
   };
   window.for_each_tap(PlainInput<uint8_t>{layer.x.data}, add);
-  // A lone channel is scaled as each of its four neighbours, and then picks its own result.
-  Sums sums;
+
+  Sums sums = {};
 #pragma unroll
-  for (int i = 0; i < 4; ++i) sums[i] = static_cast<int32_t>(totals.at[i % kWidth]);
-  Floats<4> scaled = constants.scaled(sums);
-#pragma unroll
-  for (int i = kWidth; i < 4; ++i) scaled[0] = channel % 4 == i ? scaled[i] : scaled[0];
-  finish<4>(job.epilogue, scaled,
+  for (int i = 0; i < kWidth; ++i) sums[i] = static_cast<int32_t>(totals.at[i]);
+  finish<4>(job.epilogue, constants.scaled(sums),
             {layer.residual, layer.y.data, int64_t{pack} * kWidth, kWidth, kWidth == 4});
 }
 
@@ -156,7 +168,9 @@ __global__ void __launch_bounds__(kBlock) any_window(const DepthwiseIntegers job
 
 OCTAVO_CUDA_JOB(DepthwiseIntegers) {
   const Windows& windows = job.layer.windows;
-  if (job.layer.in_strips) return start_strips<ByteFilter>(stream, job);
+  if (job.terms == 2 && windows.rows.stride == 1) return start_filter<TwoTerms<1>>(stream, job);
+  if (job.terms == 2) return start_filter<TwoTerms<2>>(stream, job);
+  if (job.layer.in_strips) return start_strips<OneTerm>(stream, job);
   start(stream, spread_grid(windows.packs), windows.width == 1 ? any_window<1> : any_window<4>,
         job);
 }

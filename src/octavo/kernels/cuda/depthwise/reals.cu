@@ -30,11 +30,12 @@ __device__ __forceinline__ void finish_reals(const DepthwiseReals& job,
 
 /// Rows stay as they are stored until they are needed, since converting would wait for them.
 template <int kSize, int kStride>
-class RealFilter : public StripShape<kSize, kStride, kSize == 5 && kStride == 1 ? 4 : 2> {
+class RealFilter : public StripShape<kSize, kStride, (kSize > 3 && kStride == 1 ? 4 : 2)> {
  public:
   using RealFilter::StripShape::kColumns;
   using RealFilter::StripShape::kSpan;
-  static constexpr int kWidth = kSize == 3 ? 4 : 2;
+  static constexpr int kWidth =
+      kSize == 7 ? 1 : (kSize == 5 ? 2 : 4);  // So that the weights fit in registers.
   using Row = std::array<Words<4 * kWidth>, kSpan>;
   using Totals = Floats<kColumns * kWidth>;
   using Pixels = Floats<kSpan * kWidth>;
@@ -55,7 +56,7 @@ class RealFilter : public StripShape<kSize, kStride, kSize == 5 && kStride == 1 
         if (!locate(x).present) continue;
         const auto words = load_words<kBytes * kWidth>(job_.layer.x.data, locate(x).index);
 #pragma unroll
-        for (int i = 0; i < kBytes * kWidth / 4; ++i) row[x].at[i] = words.at[i];
+        for (int i = 0; i < ((kBytes * kWidth) + 3) / 4; ++i) row[x].at[i] = words.at[i];
       }
     };
     if (halves()) {

@@ -14,12 +14,32 @@ namespace octavo::cuda {
 
 inline constexpr int kStripBlock = 128;
 
+/// Cuts one axis of the output into runs. A run's outputs are as far apart as the window's taps, so
+/// that they share inputs whatever the dilation.
+struct Cut {
+  int32_t length;
+  Divisor phases;
+  Divisor runs;
+
+  Cut(const WindowAxis& axis, int64_t run_length)
+      : length(static_cast<int32_t>(run_length)),
+        phases(std::min(axis.dilation, axis.output.value())),
+        runs(phases.value() * ceil_div(outputs_in_phase(axis), run_length)) {}
+
+  static int64_t outputs_in_phase(const WindowAxis& axis) {
+    return ceil_div(axis.output.value(), axis.dilation);
+  }
+  __device__ int first_output(int run) const {
+    const auto [group, phase] = phases.divide(run);
+    return (group * length * phases.value()) + phase;
+  }
+};
+
 /// Threads are numbered as [samples, down, across, packs].
 struct Strips {
   Divisor packs;
-  Divisor across;
-  Divisor down;
-  int32_t height;
+  Cut across;
+  Cut down;
   int64_t threads;
 };
 
@@ -27,17 +47,18 @@ struct Strips {
 template <class Filter>
 Strips strips_of(const Windows& windows) {
   constexpr int64_t kBusyThreads = 96 << 10;
-  constexpr int64_t kTallest = 16;
+  constexpr int64_t kTallest = Filter::kSize == 3 ? 16 : 32;
   const int64_t rows = windows.rows.output.value();
-  const int64_t columns = windows.columns.output.value();
-  const int64_t samples = windows.packs / (rows * columns * windows.pixel_packs.value());
+  const int64_t samples =
+      windows.packs / (rows * windows.columns.output.value() * windows.pixel_packs.value());
   const int64_t packs = windows.channels / Filter::kWidth;
-  const int64_t across = ceil_div(columns, Filter::kColumns);
-  const int64_t abreast = samples * across * packs;
-  const int64_t down =
-      ceil_div(rows, std::clamp<int64_t>(abreast * rows / kBusyThreads, 1, kTallest));
-  return {Divisor(packs), Divisor(across), Divisor(down),
-          static_cast<int32_t>(ceil_div(rows, down)), abreast * down};
+  const Cut across(windows.columns, Filter::kColumns);
+  const int64_t abreast = samples * across.runs.value() * packs;
+  const int64_t whole = Cut::outputs_in_phase(windows.rows);
+  const int64_t pieces =
+      ceil_div(whole, std::clamp<int64_t>(abreast * rows / kBusyThreads, 1, kTallest));
+  const Cut down(windows.rows, ceil_div(whole, pieces));
+  return {Divisor(packs), across, down, abreast * down.runs.value()};
 }
 
 /// The sizes that a Filter derives from.
@@ -69,26 +90,28 @@ __global__ void __launch_bounds__(kStripBlock) walk_strips(const Job job, const 
   const Index packs = strips.packs.value();
 
   const auto [strip, pack] = strips.packs.divide(static_cast<int>(thread_index()));
-  const auto [band, across] = strips.across.divide(strip);
-  const auto [sample, down] = strips.down.divide(band);
+  const auto [band, across] = strips.across.runs.divide(strip);
+  const auto [sample, down] = strips.down.runs.divide(band);
 
-  const int column = across * Filter::kColumns;
-  int row = down * strips.height;
-  const int end = min(row + strips.height, rows.output.value());
+  const int column = strips.across.first_output(across);
+  int row = strips.down.first_output(down);
+  const int end = min(row + (strips.down.length * rows.dilation), rows.output.value());
   const Filter filter(job, pack);
 
   int y = rows.start(row);
   const int left = columns.start(column);
+  const Index jump = packs * columns.dilation;
   const Index input_row = packs * columns.input;
   const Index output_row = packs * columns.output.value();
   Index from = (((sample * rows.input) + y) * input_row) + (left * packs) + pack;
   Index to = (((sample * rows.output.value()) + row) * output_row) + (column * packs) + pack;
   const auto load_next_row = [&] {
     const auto loaded = filter.load([&](int x) {
-      return Place{from + (x * packs), rows.contains(y) && columns.contains(left + x)};
+      return Place{from + (x * jump),
+                   rows.contains(y) && columns.contains(left + (x * columns.dilation))};
     });
-    ++y;
-    from += input_row;
+    y += rows.dilation;
+    from += input_row * rows.dilation;
     return loaded;
   };
 
@@ -115,15 +138,15 @@ __global__ void __launch_bounds__(kStripBlock) walk_strips(const Job job, const 
   for (int i = 0; i < kShared; ++i) add(filter.arrange(first[i]), i);
 
 #pragma unroll 1
-  for (; row < end; ++row, to += output_row) {
+  for (; row < end; row += rows.dilation, to += output_row * rows.dilation) {
 #pragma unroll
     for (int i = 0; i < kStride; ++i) {
       const auto arranged = filter.arrange(next[i]);
-      if (row + 1 < end) next[i] = load_next_row();
+      if (row + rows.dilation < end) next[i] = load_next_row();
       add(arranged, kShared + i);
     }
     filter.finish(totals[0], [&](int x) {
-      return Place{to + (x * packs), column + x < columns.output.value()};
+      return Place{to + (x * jump), column + (x * columns.dilation) < columns.output.value()};
     });
 #pragma unroll
     for (int i = 0; i + 1 < kOpen; ++i) totals[i] = totals[i + 1];
@@ -131,20 +154,22 @@ __global__ void __launch_bounds__(kStripBlock) walk_strips(const Job job, const 
   }
 }
 
+template <class Filter, class Job>
+void start_filter(Stream& stream, const Job& job) {
+  const Strips strips = strips_of<Filter>(job.layer.windows);
+  start(stream, {ceil_div(strips.threads, kStripBlock), kStripBlock}, walk_strips<Filter, Job>, job,
+        strips);
+}
+
 /// Starts the kernel for the layer's window. See `has_strip_kernel`.
 template <template <int, int> class Filter, class Job>
 void start_strips(Stream& stream, const Job& job) {
-  const auto start_with = [&]<class Chosen>(std::type_identity<Chosen>) {
-    const Strips strips = strips_of<Chosen>(job.layer.windows);
-    start(stream, {ceil_div(strips.threads, kStripBlock), kStripBlock}, walk_strips<Chosen, Job>,
-          job, strips);
-  };
   const WindowAxis& rows = job.layer.windows.rows;
-  if (rows.size == 3 && rows.stride == 1) return start_with(std::type_identity<Filter<3, 1>>());
-  if (rows.size == 3) return start_with(std::type_identity<Filter<3, 2>>());
-  if (rows.size == 5 && rows.stride == 1) return start_with(std::type_identity<Filter<5, 1>>());
-  if (rows.size == 5) return start_with(std::type_identity<Filter<5, 2>>());
-  start_with(std::type_identity<Filter<7, 1>>());
+  if (rows.size == 3 && rows.stride == 1) return start_filter<Filter<3, 1>>(stream, job);
+  if (rows.size == 3) return start_filter<Filter<3, 2>>(stream, job);
+  if (rows.size == 5 && rows.stride == 1) return start_filter<Filter<5, 1>>(stream, job);
+  if (rows.size == 5) return start_filter<Filter<5, 2>>(stream, job);
+  start_filter<Filter<7, 1>>(stream, job);
 }
 
 /// The entries of a pack of channels in one row of the layer's table.
