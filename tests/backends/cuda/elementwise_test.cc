@@ -108,6 +108,24 @@ TEST(GpuElementwise, GatesQuantizedTensorsInEveryPack) {
   }
 }
 
+TEST(GpuElementwise, ScalesAndShiftsTheChannelsOfBytes) {
+  Random random(14);
+  for (int trial = 0; trial < 48; ++trial) {
+    const auto channels = one_of<int64_t>(random, {16, 48, 48, 24});
+    const Shape shape = {2, one_of<int64_t>(random, {1, 8, 181}), channels};
+    Sketch sketch(random);
+    ValueId y = sketch.source(shape, true);
+    for (const BinaryKind kind : {BinaryKind::Mul, BinaryKind::Add}) {
+      if (trial % 3 == (kind == BinaryKind::Mul ? 1 : 2)) continue;
+      const Shape row = pick(random, 0, 7) == 0 ? Shape{2, 1, channels} : Shape{channels};
+      const ValueId other = stored(sketch, row, one_of(random, {Float32, Float16}));
+      y = coin(random) ? sketch.binary(kind, y, other) : sketch.binary(kind, other, y);
+    }
+    if (coin(random)) y = sketch.graph.add(op::Unary::of(UnaryKind::Clip, -0.3F, 1.7F), {y});
+    ASSERT_TRUE(gives_by(sketch, sketch.quantize(y), {"elementwise"})) << "trial " << trial;
+  }
+}
+
 TEST(GpuElementwise, AnActivationOfBytesIsATable) {
   Random random(5);
   Sketch sketch(random);

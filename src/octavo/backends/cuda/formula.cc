@@ -65,10 +65,9 @@ struct Term {
 class Assembler {
  public:
   explicit Assembler(const std::vector<Term>& terms) : terms_(terms), readers_(terms.size()) {
-    for (size_t index = 0; index < terms.size(); ++index) {
-      places_.push_back(terms[index].instruction.argument);
-      if (!terms[index].operands.empty()) places_.back() = {};
-      for (const int operand : terms[index].operands) ++readers_[operand];
+    for (const Term& term : terms) {
+      places_.push_back(term.instruction.argument);
+      for (const int operand : term.operands) ++readers_[operand];
     }
   }
 

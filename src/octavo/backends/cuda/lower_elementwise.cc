@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "octavo/backends/cuda/axes.h"
 #include "octavo/backends/cuda/formula.h"
@@ -58,6 +59,52 @@ GpuStep lower_byte_pair(const cpu::PairChain& chain) {
   return {{"elementwise uint8", {chain.a, chain.b}, kernel, chain.binary}, Agreement::Exact};
 }
 
+/// The same work, if the program scales and shifts the channels of a quantized tensor.
+std::optional<ScaleBytes> as_scaling(const Program& program) {
+  std::span code(program.instructions.data(), program.length);
+  const auto take = [&](Instruction::Code wanted, BinaryKind kind) -> const Broadcast* {
+    if (code.empty() || code[0].code != wanted || code[0].binary != kind ||
+        code[0].argument.place != Argument::Place::Tensor || !code[0].type.real()) {
+      return nullptr;
+    }
+    return &program.tensors[std::exchange(code, code.subspan(1))[0].argument.index];
+  };
+  const Broadcast* x = take(Instruction::Code::Load, {});
+  const Broadcast* scale = take(Instruction::Code::Binary, BinaryKind::Mul);
+  const Broadcast* shift = take(Instruction::Code::Binary, BinaryKind::Add);
+  const Broadcast*& second = scale != nullptr ? scale : shift;
+  if (x == nullptr || second == nullptr) return std::nullopt;
+  if (x->indexer.rank > 1) std::swap(x, second);
+
+  const int32_t channels = second->indexer.sizes[0].value();
+  const auto is_row = [&](const Broadcast* tensor) {
+    return tensor == nullptr || (tensor->indexer.rank == 2 && tensor->indexer.strides[1] == 0 &&
+                                 tensor->indexer.sizes[0].value() == channels);
+  };
+  const bool clips = code.size() == 1 && code[0].code == Instruction::Code::Unary &&
+                     code[0].function.kind == UnaryKind::Clip;
+  if (x->indexer.rank > 1 || x->indexer.strides[0] != 1 || !x->format.quantized() ||
+      !program.format.quantized() || !is_row(scale) || !is_row(shift) ||
+      channels % ScaleBytes::kPack != 0 || !(code.empty() || clips)) {
+    return std::nullopt;
+  }
+  const auto operand = [](const Broadcast* tensor) {
+    return tensor != nullptr ? ScaleBytes::Operand{tensor->data, tensor->format}
+                             : ScaleBytes::Operand();
+  };
+  const UnaryFunction clip = clips ? code[0].function : UnaryFunction();
+  return ScaleBytes{.x = operand(x),
+                    .scale = operand(scale),
+                    .shift = operand(shift),
+                    .to = program.to,
+                    .format = program.format,
+                    .rows = program.count / channels,
+                    .row_packs = Divisor(channels / ScaleBytes::kPack),
+                    .clips = clips,
+                    .low = clip.alpha,
+                    .high = clip.beta};
+}
+
 Launch launch_formula(const Formula& formula, const Operands& operands) {
   Program program = formula.program;
   program.count = output_count(operands);
@@ -80,13 +127,15 @@ Launch launch_formula(const Formula& formula, const Operands& operands) {
       const Formula::Operand& operand = formula.operands[i];
       if (!operand.constant) bound.tensors[i].data = call.inputs[operand.input];
     }
-    if (formula.in_floats) {
+    if (const std::optional<ScaleBytes> scaling = as_scaling(bound)) {
+      launch(*call.stream, *scaling);
+    } else if (formula.in_floats) {
       launch(*call.stream, RunInFloats{bound});
     } else {
       launch(*call.stream, RunInAnyType{bound, call.faults});
     }
   };
-  return {.run = run, .tactic = formula.in_floats ? tactic : ""};
+  return {.run = run, .tactic = as_scaling(program) ? "scaled rows" : tactic};
 }
 
 /// The longest chain that has a formula.

@@ -1,3 +1,4 @@
+#include "octavo/kernels/cuda/activation.cuh"
 #include "octavo/kernels/cuda/elementwise/bytes.h"
 #include "octavo/kernels/cuda/movement/indexer.cuh"
 
@@ -94,10 +95,58 @@ void start_combining(Stream& stream, const CombineBytes& job) {
         job.multiply ? combine_bytes<kPack, true> : combine_bytes<kPack, false>, job);
 }
 
+/// A thread keeps to its columns for this many rows, and so reads their scales and shifts once.
+constexpr int kRows = 8;
+
+__global__ void scale_bytes(const ScaleBytes job) {
+  constexpr int kPack = ScaleBytes::kPack;
+  const auto [band, pack] = job.row_packs.divide(static_cast<int32_t>(thread_index()));
+  const int64_t rows = job.rows - (int64_t{band} * kRows);
+  const int64_t stride = int64_t{job.row_packs.value()} * kPack;
+  const int32_t column = pack * kPack;
+  const int64_t first = (stride * kRows * band) + column;
+  begin_kernel();
+  if (rows <= 0) return;
+  std::array<Bytes<kPack>, kRows> bytes;
+#pragma unroll
+  for (int row = 0; row < kRows; ++row) {
+    if (row >= rows) break;
+    bytes[row] = *reinterpret_cast<const Bytes<kPack>*>(job.x.data + first + (row * stride));
+  }
+  const auto row_or = [&](const ScaleBytes::Operand& operand, float neutral) {
+    if (operand.data != nullptr) return load<kPack>(operand.format, operand.data, column);
+    Floats<kPack> values;
+#pragma unroll
+    for (float& value : values) value = neutral;
+    return values;
+  };
+  const Floats<kPack> scales = row_or(job.scale, 1);
+  const Floats<kPack> shifts = row_or(job.shift, 0);
+#pragma unroll
+  for (int row = 0; row < kRows; ++row) {
+    if (row >= rows) break;
+    Floats<kPack> values;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      const float x = centred<kPack>(bytes[row], i, job.x.format.zero_point) * job.x.format.scale;
+      values[i] = (x * scales[i]) + shifts[i];
+    }
+    if (job.clips) for_each_value(values, [&](float x) { return clip(x, job.low, job.high); });
+    for_each_value(values, [&](float x) { return to_steps(job.format, x); });
+    store_steps<kPack>(job.to, first + (row * stride), values);
+  }
+}
+
 }  // namespace
 
 OCTAVO_CUDA_JOB(LookUpBytes) {
   start(stream, Packs::grid(ceil_div(job.count, 16)), look_up_bytes, job);
+}
+
+OCTAVO_CUDA_JOB(ScaleBytes) {
+  constexpr int kThreads = 128;
+  const int64_t threads = ceil_div(job.rows, kRows) * job.row_packs.value();
+  start(stream, {ceil_div(threads, kThreads), kThreads}, scale_bytes, job);
 }
 
 OCTAVO_CUDA_JOB(CombineBytes) {

@@ -30,4 +30,28 @@ struct CombineBytes {
   int32_t zero_point = 0;
 };
 
+/// x * scale + shift, as two roundings, and then clipped if `clips`: a batch normalization. x and
+/// the result are quantized matrices. The scale and the shift are rows in any Format, or have no
+/// data.
+struct ScaleBytes {
+  static constexpr auto kName = "ScaleBytes";
+  static constexpr int kPack = 16;
+
+  struct Operand {
+    const std::byte* data = nullptr;
+    Format format;
+  };
+
+  Operand x;
+  Operand scale;
+  Operand shift;
+  std::byte* to = nullptr;
+  Format format;
+  int32_t rows = 0;
+  Divisor row_packs;
+  bool clips = false;
+  float low = 0;
+  float high = 0;
+};
+
 }  // namespace octavo::cuda
