@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import octavo
-from devices import library_on_gpu
+from devices import is_emulated, library_on_gpu
 from octavo.data import fn, pipeline_def, to_tf, to_torch, types
 from pipelines import given, mean_error, photo, pipeline_of, result_of, samples_of, save_photos
 
@@ -131,6 +131,19 @@ def test_any_array_goes_to_the_gpu():
     for batch in batches:
         assert batch.device == "gpu"
         assert [sample.tolist() for sample in batch] == [array.tolist() for array in arrays]
+
+
+def test_a_batch_too_large_for_one_launch_is_made_in_parts():
+    if is_emulated():
+        pytest.skip("needs a real GPU")
+    numbers = np.arange(70_000)
+    (batch,) = pipeline_of(given(*numbers).gpu(), batch_size=len(numbers)).run()
+    np.testing.assert_array_equal(batch, numbers)
+
+    images = [PIXELS + index for index in range(12)]
+    large = fn.rotate(given(*images).gpu(), angle=0, size=(6001, 6001))
+    (batch,) = pipeline_of(fn.crop(large, crop=(37, 43)), batch_size=len(images)).run()
+    np.testing.assert_array_equal(batch, images)
 
 
 def test_each_output_knows_its_device_and_outlives_its_pipeline(photos):

@@ -46,6 +46,14 @@ def restarting(image, **options):
     return file
 
 
+def with_shared_tables(image):
+    """No code then shows which component it belongs to, so a wrong guess is never put right."""
+    file = jpeg(image, keep_rgb=True, quality=90)
+    # Without Adobe's marker, and with other names for the components, it is taken as YCbCr.
+    file = file.replace(b"Adobe", b"Other", 1).replace(b"R\x11\0G\x11\0B", b"\1\x11\0\2\x11\0\3", 1)
+    return file.replace(b"R\0G\0B\0", b"\1\0\2\0\3\0", 1)
+
+
 FORMS = {
     "4:4:4": lambda: jpeg(photo(131, 97), subsampling=0, quality=95),
     "4:2:2": lambda: jpeg(photo(131, 97), subsampling=1),
@@ -56,6 +64,7 @@ FORMS = {
     "subsampled grey": lambda: jpeg(photo(131, 97).convert("L"), subsampling=2),
     "long codes": lambda: jpeg(NOISE, quality=100, subsampling=0),
     "coarse steps": lambda: jpeg(NOISE, qtables=[[300] * 64] * 2),
+    "shared tables": lambda: with_shared_tables(photo(131, 97)),
     "flat": lambda: jpeg(FLAT),
     "restart rows": lambda: restarting(photo(131, 197), restart_marker_rows=1),
     "many restarts": lambda: restarting(photo(300, 270), restart_marker_blocks=2, subsampling=0),
