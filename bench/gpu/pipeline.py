@@ -17,7 +17,7 @@ from PIL import Image
 from torchvision.io import ImageReadMode, decode_jpeg, read_file
 from torchvision.transforms import v2
 
-from octavo.data import fn, pipeline_def, to_torch
+from octavo.data import DataNode, fn, pipeline_def, to_torch
 
 TARGET = 2
 BATCH = 256
@@ -32,7 +32,7 @@ Batches = Iterator[torch.Tensor]
 
 def with_octavo(files: Sequence[str], device: str, threads: int) -> Batches:
     @pipeline_def(batch_size=BATCH, num_threads=threads, seed=1)
-    def train():  # noqa: ANN202
+    def train() -> tuple[DataNode, DataNode]:
         encoded, labels = fn.readers.file(files=files, random_shuffle=True)
         images = fn.random_resized_crop(fn.decoders.image(encoded, device=device), size=SIDE)
         mirror = fn.random.coin_flip()
@@ -57,7 +57,7 @@ def with_nvjpeg(files: Sequence[str]) -> Batches:
         yield finished(torch.stack([crop(image) for image in images]))
 
 
-class Crops(torch.utils.data.Dataset):
+class Crops:
     def __init__(self, files: Sequence[str]) -> None:
         self.files = files
         self.crop = v2.RandomResizedCrop(SIDE, antialias=True)

@@ -60,6 +60,7 @@ class ChainMaker {
     task.rows = stage_axis(plan.rows, reading.down, source.top);
     task.columns = stage_axis(plan.columns, reading.across, source.left);
     std::vector<cuda::Render::Channel> channels;
+    channels.reserve(plan.channels.size());
     for (const ChannelPlan& channel : plan.channels) {
       channels.push_back({narrow(channel.source), static_cast<float>(channel.scale),
                           static_cast<float>(channel.offset), channel.fill});

@@ -223,7 +223,7 @@ __device__ inline void write_piece(const DecodeJpeg& task, const Codebooks& book
 }
 
 __device__ inline void read_intervals(const DecodeJpeg& task, const Codebooks& books) {
-  for (int32_t i = static_cast<int32_t>(threadIdx.x); i < task.intervals; i += kPieces) {
+  for (auto i = static_cast<int32_t>(threadIdx.x); i < task.intervals; i += kPieces) {
     write_piece(task, books,
                 {.from = {i == 0 ? 0 : task.interval_ends[i - 1], 0, 0},
                  .before = {i * task.interval_units, 0, 0, 0},

@@ -49,7 +49,7 @@ __device__ __forceinline__ void inverse_dct(int32_t* values) {
 __device__ __forceinline__ bool is_in_range(const int32_t (&values)[64]) {
   uint32_t bits = 0;
 #pragma unroll
-  for (int i = 0; i < 64; ++i) bits |= static_cast<uint32_t>(values[i]) + kLargestMagnitude;
+  for (const int32_t value : values) bits |= static_cast<uint32_t>(value) + kLargestMagnitude;
   return bits < 2 * kLargestMagnitude;
 }
 

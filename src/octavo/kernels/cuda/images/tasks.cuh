@@ -16,7 +16,7 @@ Grid grid_for(const Tasks<Task>& job, int64_t share) {
 /// Shares the numbers below `count` among the threads of a row of blocks.
 template <class Index, class Body>
 __device__ __forceinline__ void for_each_item(Index count, const Body& body) {
-  const auto threads = static_cast<Index>(gridDim.x * blockDim.x);
+  const auto threads = static_cast<Index>(gridDim.x) * kBlock;
   for (auto i = static_cast<Index>(thread_index()); i < count; i += threads) body(i);
 }
 
