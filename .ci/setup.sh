@@ -62,15 +62,6 @@ need_python() {
   echo "$wanted" >"$venv/$1.txt"
 }
 
-# Where CMake will find CUDA 13, has it find NVIDIA's packages in .venv too.
-need_cuda_packages() {
-  local nvcc=${CUDACXX:-$(command -v nvcc || echo "${CUDA_PATH:-}/bin/nvcc")}
-  [[ $("$nvcc" --version 2>/dev/null) == *"release 13."* ]] || return 0
-  need_python cuda
-  local folders=("$venv"/lib/python3*/site-packages/nvidia/cu13)
-  export CMAKE_PREFIX_PATH=${folders[0]}${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
-}
-
 pip_install() { "$venv/bin/pip" install --quiet --no-compile --disable-pip-version-check "$@"; }
 
 # The options of every build. They must agree for ccache to share objects between builds.
@@ -86,7 +77,6 @@ cmake_options() {
 # configure FOLDER [OPTION...]
 configure() {
   need_packages build
-  need_cuda_packages
   local options
   read -ra options <<<"$(cmake_options)"
   cmake -S "$root" -B "$root/$1" -G Ninja --log-level=WARNING "${options[@]}" \
