@@ -47,6 +47,17 @@ TEST(GpuEngine, ReadsItsInputsAfterTheStreamThatMakesThem) {
   }
 }
 
+TEST(GpuEngine, MayBeginWithAnEmptyBatch) {
+  const Tensor none = Tensor::zeros(DType::Float32, {0, 64});
+  for (const Device inputs : {Device::Cpu, Device::Cuda}) {
+    for (const Device outputs : {Device::Cpu, Device::Cuda}) {
+      const Engine engine(dense_layer(), kGpu);
+      EXPECT_EQ(on_host(engine.run({move_to(inputs, none)}, {outputs}).at(0)).shape(),
+                Shape({0, 256}));
+    }
+  }
+}
+
 TEST(GpuEngine, ServesManyThreadsWhoseShapesChange) {
   const Model model = dense_layer();
   const Engine engine(model, kGpu);

@@ -75,7 +75,7 @@ void Executor::bind_buffers(const Stage& stage, std::span<const Input> inputs) {
       case Kind::Input:
         address = const_cast<std::byte*>(inputs[buffer.offset].storage->data());
         break;
-      case Kind::Arena: address = (on_host ? arena_.get() : lane_->arena()) + buffer.offset; break;
+      case Kind::Arena: address = (on_host ? arena_.get() : lane().arena()) + buffer.offset; break;
       case Kind::Result:
         results_[index] = on_host ? AnyTensor(Tensor(buffer.dtype, buffer.shape))
                                   : CudaTensor(buffer.dtype, buffer.shape);
