@@ -42,6 +42,7 @@ class NmsRule {
 
   /// The most boxes that are kept of one class in one image.
   constexpr int64_t limit() const { return limit_; }
+  constexpr float iou_threshold() const { return iou_threshold_; }
   constexpr float score_threshold() const { return score_threshold_; }
   constexpr bool centred() const { return centred_; }
 

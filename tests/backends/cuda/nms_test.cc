@@ -37,10 +37,12 @@ Detections row_of_boxes(int64_t count, float step) {
 
 TEST(GpuNms, AwkwardBoxesInOneRound) {
   Random random(1);
-  for (int trial = 0; trial < 100; ++trial) {
-    const Detections detections =
-        awkward_detections(random, pick(random, 1, 2), pick(random, 1, 2), awkward_size(random));
-    ASSERT_TRUE(gpu_keeps_the_same(detections)) << "trial " << trial;
+  // On either side of a warp, and of the sizes of blocks.
+  for (const int64_t count : {1, 2, 17, 31, 32, 33, 64, 65, 130, 257, 513}) {
+    for (int trial = 0; trial < 8; ++trial) {
+      ASSERT_TRUE(gpu_keeps_the_same(awkward_detections(random, 1 + (trial % 2), 2, count)))
+          << count << " boxes, trial " << trial;
+    }
   }
 }
 

@@ -26,6 +26,15 @@ TEST(Nms, ListsOfSeveralBands) {
   }
 }
 
+TEST(Nms, LongListsWithNoLimit) {
+  Random random(5);
+  for (int trial = 0; trial < 6; ++trial) {
+    Detections detections = awkward_detections(random, 1, 1, pick(random, 1000, 2500));
+    detections.limit = kNoLimit;
+    ASSERT_TRUE(keeps_the_same(detections)) << "trial " << trial;
+  }
+}
+
 TEST(Nms, NothingToChooseFrom) {
   Random random(3);
   for (const Shape& sizes : {Shape{0, 2, 5}, Shape{2, 0, 5}, Shape{2, 2, 0}}) {
