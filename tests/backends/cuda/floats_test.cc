@@ -159,9 +159,9 @@ TEST(FloatLayers, ContextsRunAtOnceAndMoveBetweenThreads) {
     const Plan plan = cuda::compile(*graph);
     ThreadPool pool(1);
     const std::vector<Tensor> expected = Context(plan, pool).run(net.inputs());
-    std::vector<std::jthread> threads;
-    for (int thread = 0; thread < 4; ++thread) {
-      threads.emplace_back([&] {
+    std::vector<std::jthread> threads(4);
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
         Context context(plan, pool);
         const auto call = [&] { EXPECT_EQ(context.run(net.inputs()), expected); };
         // The second call is the one that records.
@@ -299,7 +299,8 @@ TEST(StoreInHalf, LeavesAMaskAndTheInsideOfANormalization) {
       net.binary(BinaryKind::Div, x, net.add(op::Unary::of(UnaryKind::Sqrt), {mean}));
   const ValueId scores =
       net.add(op::MatMul{true}, {net.dense(normal, 8), net.dense(normal, 8)}, "scores");
-  const ValueId hidden = net.add(op::Cast{}, {net.input(Tensor::vector<bool>({0, 0, 1, 0, 1, 1}))});
+  const ValueId hidden = net.add(
+      op::Cast{}, {net.input(Tensor::vector<bool>({false, false, true, false, true, true}))});
   const ValueId mask =
       net.binary(BinaryKind::Mul, hidden, net.number(std::numeric_limits<float>::lowest()));
   const ValueId masked = net.add(op::Binary{}, {scores, mask}, "masked");

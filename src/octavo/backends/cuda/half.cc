@@ -194,7 +194,7 @@ class Halver {
   }
 
   /// The operands that hold halves if the node moves halves, or none if it cannot.
-  std::vector<int> half_operands(const Node& node) const {
+  static std::vector<int> half_operands(const Node& node) {
     if (node.is<op::Pool, op::Reduce>()) return {};
     return moved_operands(node);
   }

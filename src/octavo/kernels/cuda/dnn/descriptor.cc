@@ -72,7 +72,7 @@ Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
 
 Descriptor& Descriptor::set(Attribute name, const std::vector<Descriptor>& parts) {
   check(cudnnBackendSetAttribute(get(), name, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::ssize(parts),
-                                 raw(parts).data()));
+                                 static_cast<const void*>(raw(parts).data())));
   for (const Descriptor& part : parts) kept_.push_back(std::make_shared<Descriptor>(part));
   return *this;
 }
@@ -90,7 +90,7 @@ std::vector<Descriptor> Descriptor::read_parts(Attribute name, cudnnBackendDescr
   while (std::ssize(parts) < most) parts.emplace_back(type).kept_.push_back(self);
   int64_t count = 0;
   check(cudnnBackendGetAttribute(get(), name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, &count,
-                                 raw(parts).data()));
+                                 static_cast<void*>(raw(parts).data())));
   parts.erase(parts.begin() + std::min(count, most), parts.end());
   return parts;
 }

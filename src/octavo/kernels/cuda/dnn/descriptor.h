@@ -55,12 +55,13 @@ class Descriptor {
 
   template <class T>
   Descriptor& set(Attribute name, const T& value) {
-    check(cudnnBackendSetAttribute(get(), name, kTypeOf<T>, 1, &value));
+    check(cudnnBackendSetAttribute(get(), name, kTypeOf<T>, 1, static_cast<const void*>(&value)));
     return *this;
   }
   template <class T>
   Descriptor& set(Attribute name, const std::vector<T>& values) {
-    check(cudnnBackendSetAttribute(get(), name, kTypeOf<T>, std::ssize(values), values.data()));
+    check(cudnnBackendSetAttribute(get(), name, kTypeOf<T>, std::ssize(values),
+                                   static_cast<const void*>(values.data())));
     return *this;
   }
   Descriptor& set(Attribute name, const Descriptor& part) { return set(name, std::vector{part}); }

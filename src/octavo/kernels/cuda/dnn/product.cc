@@ -30,13 +30,13 @@ cublasLtHandle_t handle() {
 }
 
 /// `count` row-major matrices.
-cublasLtMatrixLayoutOpaque_t matrices(bool half, int64_t rows, int64_t length, int64_t count,
+cublasLtMatrixLayoutOpaque_t matrices(bool half, int64_t lines, int64_t length, int64_t count,
                                       int64_t stride) {
   cublasLtMatrixLayoutOpaque_t layout{};
   const auto set = [&](cublasLtMatrixLayoutAttribute_t name, auto value) {
     check(cublasLtMatrixLayoutSetAttribute(&layout, name, &value, sizeof(value)));
   };
-  check(cublasLtMatrixLayoutInit(&layout, half ? CUDA_R_16F : CUDA_R_32F, length, rows, length));
+  check(cublasLtMatrixLayoutInit(&layout, half ? CUDA_R_16F : CUDA_R_32F, length, lines, length));
   if (count > 1) {
     set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(count));
     set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride);
@@ -60,7 +60,8 @@ struct Description {
         output(matrices(problem.half_output, problem.rows, problem.columns, problem.count,
                         problem.output_stride)) {
     const auto set = [&](cublasLtMatmulDescAttributes_t name, auto value) {
-      check(cublasLtMatmulDescSetAttribute(&operation, name, &value, sizeof(value)));
+      check(cublasLtMatmulDescSetAttribute(&operation, name, static_cast<const void*>(&value),
+                                           sizeof(value)));
     };
     check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     set(CUBLASLT_MATMUL_DESC_TRANSA, problem.weights_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
