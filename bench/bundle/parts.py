@@ -12,15 +12,30 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 MODEL = ROOT / "data" / "resnet50.int8.onnx"
 PHOTOS = ROOT / "data" / "photos"
-SHARDS = 3
+# Processes take turns on the GPU, so more of them soon stop helping.
+SHARDS = {"cuda_backend_test": 3}
 LINES_OF_A_FAILURE = 30
+
+# Left out under the sanitizer: the C++ tests that make most of the launches and reach no kernel
+# that others miss, and the fork, which it cannot follow.
+UNSANITIZED = [
+    "Layers.RequantizationRoundsTiesToEven",
+    "Layers.IntegerSumsAreExactOnAwkwardShapes",
+    "Layers.ArbitraryScalesGiveTheSameBytesOnEveryInstructionSet",
+    "GpuElementwise.RandomGraphsKeepTheirValuesApart",
+    "*Fork*",
+]
+# The pipeline's kernels have their tests in Python. Those that load a framework add none.
+SANITIZED_FILES = "test_pipeline_gpu*.py"
+UNSANITIZED_WORDS = "torch or tensorflow or stream or memory"
 
 
 @dataclass(frozen=True)
@@ -38,24 +53,30 @@ class Outcome:
     seconds: float
 
 
-def gtest_jobs(*prefix: str) -> Iterator[Job]:
+def gtest_jobs(*options: str) -> Iterator[Job]:
     for program in sorted((ROOT / "tests").glob("*_test")):
-        for shard in range(SHARDS):
-            environment = {"GTEST_TOTAL_SHARDS": str(SHARDS), "GTEST_SHARD_INDEX": str(shard)}
-            yield Job(f"{program.name}.{shard}", [*prefix, program], environment)
+        shards = SHARDS.get(program.name, 1)
+        for shard in range(shards):
+            environment = {"GTEST_TOTAL_SHARDS": str(shards), "GTEST_SHARD_INDEX": str(shard)}
+            yield Job(f"{program.name}.{shard}", [program, *options], environment)
 
 
-def pytest_jobs() -> Iterator[Job]:
-    for file in sorted((ROOT / "tests" / "python").glob("test_*.py")):
+def pytest_jobs(pattern: str = "test_*.py", *options: str) -> Iterator[Job]:
+    for file in sorted((ROOT / "tests" / "python").glob(pattern)):
         if "mark.cuda" in file.read_text():
-            options = ["-q", "-m", "cuda", "--require-cuda", "-p", "no:cacheprovider", "-rfEs"]
-            yield Job(file.stem, [sys.executable, "-m", "pytest", "--tb=short", *options, file])
+            selection: list[str | Path] = ["-m", "cuda", "--require-cuda", *options, file]
+            form = ["-q", "--tb=short", "-rfEs", "-p", "no:cacheprovider"]
+            yield Job(file.stem, [sys.executable, "-m", "pytest", *form, *selection])
 
 
 def sanitizer_jobs(tool: str) -> Iterator[Job]:
     program = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
-    own_kernels = ["--kernel-name", "kns=octavo"]
-    return gtest_jobs(program, "--tool", tool, "--error-exitcode", "1", *own_kernels)
+    prefix = [program, "--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=octavo"]
+    for job in chain(
+        gtest_jobs("--gtest_filter=-" + ":".join(UNSANITIZED)),
+        pytest_jobs(SANITIZED_FILES, "-k", f"not ({UNSANITIZED_WORDS})"),
+    ):
+        yield replace(job, command=[*prefix, *job.command])
 
 
 CHECKS: dict[str, Callable[[], Iterator[Job]]] = {
