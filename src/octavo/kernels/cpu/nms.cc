@@ -269,7 +269,9 @@ class Suppressor {
   }
 
   HWY_INLINE bool is_suppressed(const Box& box) const {
-    for (const Group& group : std::span(groups_.get(), (kept_ + kLanes - 1) / kLanes)) {
+    const size_t count = (kept_ + kLanes - 1) / kLanes;
+    for (size_t i = 0; i < count; ++i) {
+      const Group& group = groups_[i];
       if (HWY_LIKELY(hn::AllFalse(kF32, group.may_suppress(box)))) continue;
       if (!hn::AllFalse(kF32, group.suppress(box, problem_.rule.iou_threshold()))) return true;
     }
