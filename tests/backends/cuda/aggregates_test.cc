@@ -198,7 +198,8 @@ ValueId add_any_residual(Sketch& sketch, Random& random, ValueId y, DType dtype,
 }
 
 Shape any_image(Random& random) {
-  return {pick(random, 1, 2), pick(random, 3, 9), pick(random, 3, 11), one_of(random, {8, 12, 7})};
+  return {pick(random, 1, 2), pick(random, 3, 9), pick(random, 3, 11),
+          one_of(random, {8, 12, 6, 7})};
 }
 
 std::vector<Tensor> run_plan(const Plan& plan, const std::vector<Tensor>& inputs) {

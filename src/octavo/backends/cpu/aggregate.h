@@ -12,4 +12,7 @@ struct Aggregate {
   Codec output;
 };
 
+/// False for a channels-first op, and for a Resize that only copies elements.
+bool may_aggregate(const Graph& graph, const Node& node);
+
 }  // namespace octavo::cpu

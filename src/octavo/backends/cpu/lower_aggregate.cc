@@ -56,14 +56,16 @@ std::optional<Step> step_for(const Lowering& lowering, const Sink& sink, const T
 
 }  // namespace
 
+bool may_aggregate(const Graph& graph, const Node& node) {
+  if (layout_of(node.op) == Layout::ChannelsFirst) return false;
+  const auto* resize = node.as<op::Resize>();
+  return resize == nullptr || (resize->interpolation != op::Interpolation::Nearest &&
+                               graph.fact(node.output()).rank() > 0);
+}
+
 std::optional<Step> lower_aggregate(const Lowering& lowering, const Node& root) {
   const Sink sink = lowering.sink(root);
-  if (layout_of(sink.node->op) == Layout::ChannelsFirst) return std::nullopt;
-  const auto* resize = sink.node->as<op::Resize>();
-  if (resize != nullptr && (resize->interpolation == op::Interpolation::Nearest ||
-                            lowering.graph().fact(root.output()).rank() == 0)) {
-    return std::nullopt;
-  }
+  if (!may_aggregate(lowering.graph(), *sink.node)) return std::nullopt;
   const auto lower = [&](const auto& op) -> std::optional<Step> {
     if constexpr (requires(Aggregate step) { launch(step, op, Operands()); }) {
       return step_for(lowering, sink, op);

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "octavo/backends/cpu/aggregate.h"
 #include "octavo/backends/cuda/lowering.h"
 #include "octavo/base/error.h"
 
@@ -84,7 +85,7 @@ int32_t narrow_count(int64_t count) {
 }
 
 void require_indexable(const Operands& operands) {
-  for (const Fact* fact : {&operands.inputs[0], &operands.outputs[0]}) {
+  for (const Fact* fact : {&operands.inputs.front(), &operands.outputs.front()}) {
     require_at_most(element_count(fact->shape()), UINT32_MAX);
   }
 }
@@ -133,12 +134,7 @@ std::optional<GpuStep> lower_aggregate(const Lowering& lowering, const Node& roo
   const Sink sink = lowering.sink(root);
   // A step has the outputs of its root, which would leave out a TopK's indices.
   if (sink.node != &root && sink.node->outputs.size() > 1) return std::nullopt;
-  if (layout_of(sink.node->op) == Layout::ChannelsFirst) return std::nullopt;
-  const auto* resize = sink.node->as<op::Resize>();
-  if (resize != nullptr && (resize->interpolation == op::Interpolation::Nearest ||
-                            lowering.graph().fact(root.output()).rank() == 0)) {
-    return std::nullopt;
-  }
+  if (!cpu::may_aggregate(lowering.graph(), *sink.node)) return std::nullopt;
   const auto lower = [&](const auto& op) -> std::optional<GpuStep> {
     if constexpr (requires(Aggregate step) { plan(step, op, Operands()); }) {
       return step_for(lowering, sink, op);

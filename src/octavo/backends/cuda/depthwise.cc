@@ -19,13 +19,14 @@ Weights weights_of(const cpu::Filters& filters) {
   return weights;
 }
 
+template <class Job>
 bool suits_strips(const Window& window, int64_t channels) {
   constexpr int64_t kWidestDilation = 1 << 20;  // Which keeps a strip's positions in 32 bits.
   const int64_t size = window.size[0];
   const int64_t stride = window.strides[0];
   return window.size == Shape{size, size} && window.strides == Shape{stride, stride} &&
-         std::ranges::max(window.dilations) <= kWidestDilation && channels % kPackWidth == 0 &&
-         has_strip_kernel(size, stride);
+         std::ranges::max(window.dilations) <= kWidestDilation &&
+         channels % Job::kStripChannels == 0 && has_strip_kernel(size, stride);
 }
 
 /// The weights by tap, and then `start(channel)`.
@@ -107,7 +108,7 @@ GpuStep integer_step(const LayerGroup& group, const cpu::WeightedLayer& layer) {
            most > static_cast<float>(terms * INT8_MAX))
       ++terms;
   }
-  const bool in_strips = suits_strips(window, std::ssize(weights)) &&
+  const bool in_strips = suits_strips<DepthwiseIntegers>(window, std::ssize(weights)) &&
                          terms <= (window.size[0] == DepthwiseIntegers::kSizeWithTwoTerms ? 2 : 1);
   // The plain kernel skips padding by taking the zero point off each input, as the epilogue does.
   const auto start = [&](size_t channel) { return input.zero_point * totals[channel].sum; };
@@ -135,7 +136,8 @@ GpuStep real_step(const LayerGroup& group, const cpu::WeightedLayer& layer, cons
   const auto bias = [&](size_t i) { return arithmetic.bias.empty() ? 0 : arithmetic.bias[i]; };
   const bool halves = input.format.type == Format::Type::Float16;
   return {step_for(halves ? "depthwise float16" : "depthwise float32", group, input,
-                   !input.format.quantized() && suits_strips(window, layer.filters.groups),
+                   !input.format.quantized() &&
+                       suits_strips<DepthwiseReals>(window, layer.filters.groups),
                    plain_table<float>(weights_of(layer.filters), bias), [job] { return job; }),
           arithmetic.rounding ? Agreement::Mostly : Agreement::Close};
 }

@@ -38,8 +38,8 @@ Launch plan(const Aggregate& step, const op::Reduce& op, const Operands& operand
   const Fold fold = fold_of(op.kind);
   const int size = step.integer_size;
   Shape shape = operands.inputs[0].shape();
-  const int64_t results = element_count(operands.outputs[0].shape());
-  float divisor = op.kind == Kind::Mean ? static_cast<float>(element_count(shape) / results) : 1;
+  const int64_t terms = element_count(shape) / element_count(operands.outputs[0].shape());
+  const float divisor = op.kind == Kind::Mean ? static_cast<float>(terms) : 1;
   Chain chain;
   std::string tactic;
   Format input = step.input;

@@ -65,7 +65,7 @@ __device__ TapPair taps_around(const SampleGrid& job, float coordinate, int size
   at -= margin;
   if (job.clamps) at = fmin(fmax(at, 0.0), last);  // NaN goes to 0.
   if (job.nearest) at = rint(at);
-  if (!(at > -1 && at < size)) return {};
+  if (isnan(at) || at <= -1 || at >= size) return {};
   const auto before = static_cast<int>(floor(at));
   const double beyond = at - before;
   return {{{before, before >= 0 ? static_cast<float>(1 - beyond) : 0},

@@ -7,8 +7,8 @@
 
 namespace octavo::cuda {
 
-/// Whether there is a kernel that walks down strips, for a square window on whole packs of
-/// channels.
+/// Whether there is a kernel that walks down strips, for a square window on a multiple of the
+/// job's `kStripChannels`.
 constexpr bool has_strip_kernel(int64_t size, int64_t stride) {
   return ((size == 3 || size == 5) && stride <= 2) || (size == 7 && stride == 1);
 }
@@ -31,6 +31,7 @@ struct DepthwiseLayer {
 /// weights are the sums of two int8, the rows of the second terms follow those of the first.
 struct DepthwiseIntegers {
   static constexpr auto kName = "DepthwiseIntegers";
+  static constexpr int kStripChannels = 4;
   static constexpr int kSizeWithTwoTerms = 3;
   int terms = 1;
   DepthwiseLayer layer;
@@ -39,6 +40,7 @@ struct DepthwiseIntegers {
 
 struct DepthwiseReals {
   static constexpr auto kName = "DepthwiseReals";
+  static constexpr int kStripChannels = 2;
   DepthwiseLayer layer;  ///< In strips, its input is not quantized.
   Format rounding;       ///< If quantized, sums are rounded to it before the residual is added.
   Format residual;

@@ -14,7 +14,7 @@ class ByteFilter : public StripShape<kSize, kStride, kSize == 3 && kStride == 1 
  public:
   using ByteFilter::StripShape::kColumns;
   using ByteFilter::StripShape::kSpan;
-  static constexpr int kWidth = 4;
+  static constexpr int kWidth = DepthwiseIntegers::kStripChannels;
   static constexpr int kQuads = (kSize + 3) / 4;
   using Row = std::array<uint32_t, kSpan>;
   using Totals = std::array<Sums, kColumns>;

@@ -28,14 +28,19 @@ __device__ __forceinline__ void finish_reals(const DepthwiseReals& job,
   scatter(job.layer.y, 0, packs, locate);
 }
 
+/// As many as fit in registers beside the weights.
+constexpr int strip_columns(int size, int stride) {
+  if (size == 3) return stride == 1 ? 4 : 2;
+  return stride == 1 ? 7 : 4;
+}
+
 /// Rows stay as they are stored until they are needed, since converting would wait for them.
 template <int kSize, int kStride>
-class RealFilter : public StripShape<kSize, kStride, (kSize > 3 && kStride == 1 ? 4 : 2)> {
+class RealFilter : public StripShape<kSize, kStride, strip_columns(kSize, kStride)> {
  public:
   using RealFilter::StripShape::kColumns;
   using RealFilter::StripShape::kSpan;
-  static constexpr int kWidth =
-      kSize == 7 ? 1 : (kSize == 5 ? 2 : 4);  // So that the weights fit in registers.
+  static constexpr int kWidth = kSize == 3 ? DepthwiseReals::kStripChannels : 1;
   using Row = std::array<Words<4 * kWidth>, kSpan>;
   using Totals = Floats<kColumns * kWidth>;
   using Pixels = Floats<kSpan * kWidth>;
