@@ -15,6 +15,10 @@ std::byte* address_of(const AnyTensor& tensor) {
   return const_cast<std::byte*>(std::visit([](const auto& held) { return held.data(); }, tensor));
 }
 
+bool is_callers(const Stage::Buffer& buffer) {
+  return buffer.kind == Kind::Input || buffer.kind == Kind::Result;
+}
+
 template <class Work>
 double seconds_on_host(const Work& work) {
   const auto start = std::chrono::steady_clock::now();
@@ -66,6 +70,7 @@ void Executor::bind_buffers(const Stage& stage, std::span<const Input> inputs) {
   results_.clear();
   results_.resize(stage.buffers.size());
   addresses_.resize(stage.buffers.size());
+  callers_addresses_.clear();
   for (size_t index = 0; index < stage.buffers.size(); ++index) {
     const Stage::Buffer& buffer = stage.buffers[index];
     const bool on_host = buffer.device == Device::Cpu;
@@ -82,48 +87,46 @@ void Executor::bind_buffers(const Stage& stage, std::span<const Input> inputs) {
         address = address_of(*results_[index]);
         break;
     }
+    if (!on_host && is_callers(buffer)) callers_addresses_.push_back(address);
   }
 }
 
 void Executor::run_tasks(const Stage& stage, Experience& experience, const RunOptions& options) {
   const bool replays =
       lane_ && experience.tried && options.profile == nullptr && !options.gpu_observer;
-  if (experience.arena_generation != arena_generation_) {
-    experience.recordings.clear();
-    experience.arena_generation = arena_generation_;
-  }
+  Recordings::Set* set =
+      replays ? &experience.recordings.for_call(callers_addresses_, arena_generation_) : nullptr;
   for (size_t next = 0; next < stage.tasks.size();) {
-    if (!replays || !is_recordable(stage, stage.tasks[next])) {
+    if (set != nullptr && is_recordable(stage, next, *set)) {
+      const Recordings::Run& run = recorded(stage, experience, next, *set);
+      run.replay();
+      next = run.end;
+    } else {
       run_task(stage, stage.tasks[next++], experience, options);
-      continue;
     }
-    if (!experience.recordings.contains(next))
-      experience.recordings[next] = record(stage, experience, next);
-    const Experience::Recording& recording = experience.recordings.at(next);
-    recording.replay();
-    next = recording.end;
   }
 }
 
-/// A recording holds addresses, so it leaves out the steps that touch the caller's tensors. That
-/// costs less than copying those.
-bool Executor::is_recordable(const Stage& stage, const Stage::Task& task) const {
-  const auto stays_put = [&](int buffer) {
-    return stage.buffers[buffer].kind == Kind::Arena || stage.buffers[buffer].kind == Kind::Known;
+bool Executor::is_recordable(const Stage& stage, size_t task, const Recordings::Set& set) const {
+  const Stage::Task& described = stage.tasks[task];
+  const auto may_move = [&](int buffer) {
+    return set.addresses.empty() && is_callers(stage.buffers[buffer]);
   };
-  return !task.transfer && plan_.entries()[task.entry].step.device == Device::Cuda &&
-         std::ranges::all_of(task.inputs, stays_put) &&
-         std::ranges::all_of(task.outputs, stays_put);
+  return !described.transfer && plan_.entries()[described.entry].step.device == Device::Cuda &&
+         std::ranges::none_of(described.inputs, may_move) &&
+         std::ranges::none_of(described.outputs, may_move);
 }
 
-Experience::Recording Executor::record(const Stage& stage, Experience& experience, size_t first) {
-  Experience::Recording recording{first};
-  recording.replay = lane_->stream().record([&] {
-    while (recording.end < stage.tasks.size() && is_recordable(stage, stage.tasks[recording.end])) {
-      run_task(stage, stage.tasks[recording.end++], experience, {});
+const Recordings::Run& Executor::recorded(const Stage& stage, Experience& experience, size_t first,
+                                          Recordings::Set& set) {
+  if (const auto found = set.runs.find(first); found != set.runs.end()) return found->second;
+  Recordings::Run run{first};
+  run.replay = lane_->stream().record([&] {
+    while (run.end < stage.tasks.size() && is_recordable(stage, run.end, set)) {
+      run_task(stage, stage.tasks[run.end++], experience, {});
     }
   });
-  return recording;
+  return set.runs[first] = std::move(run);
 }
 
 void Executor::run_task(const Stage& stage, const Stage::Task& task, Experience& experience,

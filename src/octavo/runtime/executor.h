@@ -8,6 +8,7 @@
 
 #include "octavo/runtime/context.h"
 #include "octavo/runtime/gpu_lane.h"
+#include "octavo/runtime/recordings.h"
 #include "octavo/runtime/stage.h"
 
 namespace octavo {
@@ -17,14 +18,9 @@ namespace octavo {
 /// Its first run on the GPU is a trial, in which each step is tuned and checked. Later ones replay
 /// each unbroken run of GPU steps as one recording.
 struct Experience {
-  struct Recording {
-    size_t end = 0;  ///< The task after its last.
-    cuda::Replay replay;
-  };
   bool tried = false;
-  std::map<int, std::string> tactics;      ///< By entry.
-  std::map<size_t, Recording> recordings;  ///< By their first task.
-  int64_t arena_generation = 0;            ///< Of the arena whose addresses they hold.
+  std::map<int, std::string> tactics;  ///< By entry.
+  Recordings recordings;
 };
 
 /// A tensor that the caller holds.
@@ -54,8 +50,9 @@ class Executor {
  private:
   void bind_buffers(const Stage& stage, std::span<const Input> inputs);
   void run_tasks(const Stage& stage, Experience& experience, const RunOptions& options);
-  bool is_recordable(const Stage& stage, const Stage::Task& task) const;
-  Experience::Recording record(const Stage& stage, Experience& experience, size_t first);
+  bool is_recordable(const Stage& stage, size_t task, const Recordings::Set& set) const;
+  const Recordings::Run& recorded(const Stage& stage, Experience& experience, size_t first,
+                                  Recordings::Set& set);
 
   void run_task(const Stage& stage, const Stage::Task& task, Experience& experience,
                 const RunOptions& options);
@@ -76,6 +73,7 @@ class Executor {
 
   // Members only so that a warm call does not allocate them.
   std::vector<std::byte*> addresses_;
+  std::vector<const std::byte*> callers_addresses_;  // On the GPU.
   std::vector<std::optional<AnyTensor>> results_;
   std::vector<const std::byte*> task_inputs_;
   std::vector<std::byte*> task_outputs_;

@@ -126,14 +126,15 @@ TEST(WarpTactics, GiveTheBytesOfTheCpu) {
   // A layer is only cut in the ways that suit the GPU's size.
   const int64_t rows = cuda::gpu().properties().multiprocessors;
   Random random(2);
-  for (const std::string tile : {"16x16", "16x32", "32x32", "32x64"}) {
-    for (const std::string splits : {"1", "2", "8"}) {
-      const Layer layer = convolution_3x3({1, rows, splits == "8" ? 7 : 45, 80}, 72, 1, 1);
+  for (const auto& [pixels, channels] : {std::pair{16, 16}, {16, 32}, {32, 32}, {32, 64}}) {
+    for (const int splits : {1, 2, 4}) {
+      const int64_t columns = (6 * pixels / splits / (64 / channels)) - 1;
+      const Layer layer = convolution_3x3({1, rows, columns, 80}, 56, 1, 1);
       Case test;
       const auto ending = static_cast<Ending>(pick(random, 0, 5));
       const ValueId y =
           end_with(ending, test, random, test.quantized_layer(random, layer, 0.0137F));
-      const std::string tactic = "warps " + tile + " / " + splits;
+      const std::string tactic = fmt::format("warps {}x{} / {}", pixels, channels, splits);
       EXPECT_THAT(run_with(tactic, test, y), ElementsAre(HasSubstr(tactic)));
     }
   }

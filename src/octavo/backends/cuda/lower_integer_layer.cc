@@ -87,16 +87,23 @@ void add_warp_tactics(const Problem& problem, const Properties& properties,
                       std::vector<Tactic>& tactics) {
   const IntegerLayer& layer = problem.layer;
   const int32_t chunks = WarpTiles{layer}.chunks();
+  const int multiprocessors = properties.multiprocessors;
   for (const Tile tile : {Tile{16, 16}, {16, 32}, {32, 32}, {32, 64}}) {
     for (int32_t splits = 1; splits <= std::min(chunks, int{WarpTiles::kMostWarps}); splits *= 2) {
+      WarpTiles job{layer, tile.pixels, tile.channels, std::max(1, 4 / splits), splits};
+      if (tile.channels < 64 && job.blocks() > multiprocessors)
+        job.tiles = WarpTiles::kMostWarps / splits;
       // Small tiles and splitting only serve to give every multiprocessor enough warps.
-      const int64_t warps = tile.count(layer) * splits / properties.multiprocessors;
+      const int64_t warps = tile.count(layer) * splits / multiprocessors;
       const bool coarsest = tile.pixels == 32 && splits == 1;
       const bool finest =
           tile.channels == 16 && 2 * splits > std::min(chunks, int{WarpTiles::kMostWarps});
-      if ((warps > 32 && !coarsest) || (warps < 2 && !finest)) continue;
-      const WarpTiles job{layer, tile.pixels, tile.channels, std::max(1, 4 / splits), splits};
-      if (job.shared_bytes() > properties.block_shared_bytes) continue;
+      if ((warps > 8 && !coarsest) || (warps < 2 && !finest)) continue;
+      // Timed alone, a block that fills its multiprocessor does not show how it delays the next.
+      const int most_bytes = std::max(48 << 10, properties.block_shared_bytes / 2);
+      if (job.shared_bytes() > most_bytes && !finest) continue;
+      if (job.shared_bytes() > properties.block_shared_bytes || (tile.channels == 64 && splits > 4))
+        continue;
       tactics.push_back(
           problem.tactic(fmt::format("warps {}x{} / {}", tile.pixels, tile.channels, splits), job));
     }
@@ -138,7 +145,7 @@ Launch prepare(IntegerLayer layer, const Op& op, const Operands& operands) {
   return fastest_of(std::move(tactics), problem);
 }
 
-/// Layers take turns to go backwards, so that each starts on what the one before left in the cache.
+/// Layers take turns, so that each starts on what the one before left in the cache.
 bool goes_backwards(const Graph& graph, const Node& layer) {
   const auto before = graph.nodes() | std::views::take(graph.value(layer.output()).producer);
   return std::ranges::count_if(before, &Node::is<op::Conv, op::MatMul>) % 2 == 1;

@@ -479,9 +479,9 @@ OCTAVO_CUDA_JOB(HopperTiles) {
                       : job.channels == 128
                           ? (tall ? kernel_for<256, 128>(layer) : kernel_for<128, 128>(layer))
                           : (tall ? kernel_for<256, 64>(layer) : kernel_for<128, 64>(layer));
-  start(stream,
-        {pixel_blocks * channel_tiles, kThreads, head_bytes(job.channels) + work.residuals.end()},
-        kernel, work);
+  const Grid grid{pixel_blocks * channel_tiles, kThreads,
+                  head_bytes(job.channels) + work.residuals.end()};
+  start(stream, grid, kernel, work);
 }
 
 }  // namespace octavo::cuda

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "octavo/base/integer.h"
 #include "octavo/kernels/cuda/divisor.h"
 #include "octavo/kernels/cuda/integer/epilogue.h"
 
@@ -129,11 +130,18 @@ struct WarpTiles {
   int32_t splits = 1;  ///< Warps for each tile.
 
   /// How many chunks of inputs a warp's registers hold.
-  static constexpr int chunks_ahead(int pixels) { return pixels == 16 ? 9 : 4; }
+  static constexpr int chunks_ahead(int pixels, int channels) {
+    if (pixels == 16) return channels == 16 ? 9 : 8;
+    return channels == 32 ? 3 : 4;
+  }
 
   constexpr int32_t chunks() const { return layer.layout.steps * layer.layout.depth / kChunk; }
   constexpr int32_t round_chunks() const {
-    return std::min(chunks(), chunks_ahead(pixels) * splits);
+    const int32_t step_chunks = layer.layout.depth / kChunk;
+    return std::min(chunks(), chunks_ahead(pixels, channels) * splits / step_chunks * step_chunks);
+  }
+  constexpr int64_t blocks() const {
+    return ceil_div(layer.pixels(), tiles * pixels) * ceil_div(layer.outputs, channels);
   }
   /// Shared memory has a round's weights, then each warp's sums.
   constexpr int weight_bytes() const { return round_chunks() * channels * kChunk; }

@@ -28,22 +28,33 @@ __device__ __forceinline__ uint4 load_global(uint64_t address) {
   return *reinterpret_cast<const uint4*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Starts to copy a round's weights to shared memory: by chunk, then 8 channels, then lane.
+/// Starts to copy a round's weights to shared memory: by chunk, then channel. A thread takes the
+/// same 16 bytes of every few steps.
 template <int kChannels>
 __device__ __forceinline__ void fetch_weights(const Work& work, int32_t first_channel,
                                               int32_t first_chunk) {
-  const IntegerLayer& layer = work.layer;
-  const int halves = layer.layout.depth / 128;
-  const int count = min(work.round_chunks(), work.chunks() - first_chunk) * kChannels * 4;
-#pragma unroll 2
-  for (unsigned index = threadIdx.x; index < static_cast<unsigned>(count); index += blockDim.x) {
-    const int32_t chunk = first_chunk + static_cast<int32_t>(index / (4 * kChannels));
-    const int32_t row =
-        WeightLayout::row_of(first_channel + static_cast<int32_t>(index / 4 % kChannels));
-    const int64_t offset = layer.layout.offset(
-        chunk >> halves, row, (4 * (chunk & halves)) + static_cast<int32_t>(index % 4));
-    copy_to_shared(dynamic_shared<uint4>() + index,
-                   reinterpret_cast<const uint4*>(layer.weights + offset));
+  const WeightLayout& layout = work.layer.layout;
+  const int halves = layout.depth / 128;
+  const int pieces = (4 * kChannels) << halves;
+  const int threads = static_cast<int>(blockDim.x);
+  const int stride = max(1, threads / (4 * kChannels) >> halves);
+  const int first_step = static_cast<int>(threadIdx.x / (4 * kChannels)) >> halves;
+  const int steps = min(work.round_chunks(), work.chunks() - first_chunk) >> halves;
+#pragma unroll 1
+  for (int piece = static_cast<int>(threadIdx.x) & (pieces - 1); piece < pieces; piece += threads) {
+    const int channel = piece >> (2 + halves);
+    const int part = piece & ((4 << halves) - 1);
+    const int8_t* from =
+        work.layer.weights + layout.offset((first_chunk >> halves) + first_step,
+                                           WeightLayout::row_of(first_channel + channel), part);
+    uint4* to = dynamic_shared<uint4>() + (first_step * pieces) + (part / 4 * 4 * kChannels) +
+                (4 * channel) + (part % 4);
+#pragma unroll 4
+    for (int step = first_step; step < steps; step += stride) {
+      copy_to_shared(to, reinterpret_cast<const uint4*>(from));
+      from += layout.offset(stride, 0, 0);
+      to += stride * pieces;
+    }
   }
 }
 
@@ -60,8 +71,8 @@ class WarpTile {
         first_input_(work.per_group.divide(first_channel).quotient * layer_.group_inputs) {}
 
   __device__ __forceinline__ void find_inputs(int32_t first_chunk) {
-    count_ =
-        work_.by_splits.divide(work_.chunks() - first_chunk - split_ + work_.splits - 1).quotient;
+    const int32_t chunks = min(work_.round_chunks(), work_.chunks() - first_chunk);
+    count_ = work_.by_splits.divide(chunks - split_ + work_.splits - 1).quotient;
     PixelFinder::Origin origins[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
@@ -128,7 +139,7 @@ class WarpTile {
   static constexpr int kRows = kPixels / 8;
   static constexpr int kColumns = kChannels / 8;
 
-  static constexpr int kAhead = WarpTiles::chunks_ahead(kPixels);
+  static constexpr int kAhead = WarpTiles::chunks_ahead(kPixels, kChannels);
 
   template <class Visit>
   __device__ __forceinline__ void for_each_chunk(const Visit& visit) const {
@@ -146,14 +157,14 @@ class WarpTile {
   int32_t split_;
   int32_t first_pixel_;
   int32_t first_input_;
-  int32_t count_ = 0;                 // Of the warp's chunks that are left.
+  int32_t count_ = 0;                 // Of the warp's chunks in this round.
   uint4 inputs_[kAhead][kRows] = {};  // Each holds its own address first, which saves registers.
   int32_t sums_[kRows / 2][kColumns][4] = {};
 };
 
 /// Adds up the warps' sums, and finishes them. A thread takes the same four channels of every few
 /// pixels.
-template <int kChannels, bool kDirect>
+template <int kPixels, int kChannels, bool kDirect>
 class Finisher {
  public:
   __device__ __forceinline__ Finisher(const Work& work, int32_t first_pixel, int32_t first_channel)
@@ -161,33 +172,27 @@ class Finisher {
         layer_(work.layer),
         first_pixel_(first_pixel),
         channel_(first_channel + column_),
-        rows_(channel_ < layer_.outputs
-                  ? min(work.tiles * work.pixels, layer_.pixels() - first_pixel)
-                  : 0),
+        rows_(channel_ < layer_.outputs ? min(work.tiles * kPixels, layer_.pixels() - first_pixel)
+                                        : 0),
         constants_(Channels::load(layer_.epilogue, channel_)) {}
 
-  /// So that the first residual comes with the inputs, and not after them.
-  __device__ __forceinline__ void load_residual(int row) {
-    if (kDirect && layer_.epilogue.has_residual && row < rows_) {
-      residual_ = *reinterpret_cast<const uint32_t*>(layer_.residual + element(row));
+  /// So that the first residuals come with the inputs, and not after them.
+  __device__ __forceinline__ void load_residuals(int first_row) {
+    if (!layer_.epilogue.has_residual) return;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int row = first_row + (i * stride());
+      if (row < rows_)
+        residuals_[i] = *reinterpret_cast<const uint32_t*>(layer_.residual + element(row));
     }
   }
 
   __device__ __forceinline__ void run(const int32_t* shared) {
-    constexpr int kPitch = kChannels + kRowPadding;
-    const auto stride = static_cast<int>(blockDim.x / kQuads);
-    for (int row = first_row(); row < rows_; row += stride) {
-      const uint32_t residual = residual_;
-      load_residual(row + stride);
-      Sums sums{};
-#pragma unroll
-      for (int split = 0; split < WarpTiles::kMostWarps; ++split) {
-        const int32_t* from = shared + (((split * work_.tiles * work_.pixels) + row) * kPitch);
-        const int4 part =
-            split < work_.splits ? *reinterpret_cast<const int4*>(from + column_) : int4{};
-        sums = {sums[0] + part.x, sums[1] + part.y, sums[2] + part.z, sums[3] + part.w};
-      }
-      write(row, constants_.scaled(sums), residual);
+    if (rows_ <= stride()) return finish_rows<1>(shared, first_row());
+#pragma unroll 1
+    for (int row = first_row(); row < rows_; row += kBatch * stride()) {
+      if (kDirect && row > first_row()) load_residuals(row);
+      finish_rows<kBatch>(shared, row);
     }
   }
 
@@ -197,6 +202,30 @@ class Finisher {
 
  private:
   static constexpr int kQuads = kChannels / 4;
+  static constexpr int kPitch = kChannels + kRowPadding;
+  /// How many rows a thread works on at once. Only a direct epilogue is short enough to repeat.
+  static constexpr int kBatch = kDirect ? 4 : 1;
+
+  __device__ __forceinline__ static int stride() { return static_cast<int>(blockDim.x / kQuads); }
+
+  template <int kCount>
+  __device__ __forceinline__ void finish_rows(const int32_t* shared, int first) const {
+    if (first >= rows_) return;
+    Sums sums[kCount] = {};
+#pragma unroll 4
+    for (int split = 0; split < work_.splits; ++split) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const int row = (split * work_.tiles * kPixels) + min(first + (i * stride()), rows_ - 1);
+        const int4 part = *reinterpret_cast<const int4*>(shared + (row * kPitch) + column_);
+        sums[i] = {sums[i][0] + part.x, sums[i][1] + part.y, sums[i][2] + part.z,
+                   sums[i][3] + part.w};
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      write(first + (i * stride()), constants_.scaled(sums[i]), residuals_[i]);
+  }
 
   __device__ __forceinline__ int64_t element(int row) const {
     return (int64_t{first_pixel_ + row} * layer_.outputs) + channel_;
@@ -205,9 +234,10 @@ class Finisher {
   __device__ __forceinline__ void write(int row, const Floats<4>& x, uint32_t residual) const {
     const Epilogue& epilogue = layer_.epilogue;
     if constexpr (kDirect) {
-      *reinterpret_cast<uint32_t*>(layer_.output + element(row)) =
-          epilogue.has_residual ? finish_bytes<true, false>(epilogue, x, residual)
-                                : finish_bytes<false, false>(epilogue, x, 0);
+      const uint32_t bytes = epilogue.has_residual
+                                 ? finish_bytes<true, false>(epilogue, x, residual)
+                                 : finish_bytes<false, false>(epilogue, x, 0);
+      if (row < rows_) *reinterpret_cast<uint32_t*>(layer_.output + element(row)) = bytes;
     } else {
       finish<4>(epilogue, x,
                 {layer_.residual, layer_.output, element(row), layer_.outputs - channel_,
@@ -222,7 +252,7 @@ class Finisher {
   int32_t channel_;
   int rows_;
   Channels constants_;
-  uint32_t residual_ = 0;
+  uint32_t residuals_[kBatch] = {};
 };
 
 template <int kPixels, int kChannels, bool kDirect>
@@ -236,7 +266,7 @@ __global__ void __launch_bounds__(WarpTiles::kMostWarps* kWarp, kChannels == 64 
   const int32_t first_channel = channel_tile * kChannels;
   WarpTile<kPixels, kChannels> tile(work, first_pixel + (tile_index * kPixels), first_channel,
                                     split);
-  Finisher<kChannels, kDirect> finisher(work, first_pixel, first_channel);
+  Finisher<kPixels, kChannels, kDirect> finisher(work, first_pixel, first_channel);
 #pragma unroll 1
   for (int32_t first_chunk = 0; first_chunk < work.chunks(); first_chunk += work.round_chunks()) {
     if (first_chunk > 0) __syncthreads();
@@ -246,7 +276,7 @@ __global__ void __launch_bounds__(WarpTiles::kMostWarps* kWarp, kChannels == 64 
     __syncthreads();
     if (first_chunk == 0) {
       wait_for_earlier_kernels();
-      finisher.load_residual(finisher.first_row());
+      if (kDirect) finisher.load_residuals(finisher.first_row());
     }
     tile.multiply();
   }
@@ -277,8 +307,7 @@ OCTAVO_CUDA_JOB(WarpTiles) {
                   Divisor(layer.x.size),
                   Divisor(layer.y.size),
                   Divisor(job.splits)};
-  const Grid grid{ceil_div(layer.pixels(), job.tiles * job.pixels) * work.channel_tiles.value(),
-                  job.tiles * job.splits * kWarp, job.shared_bytes()};
+  const Grid grid{job.blocks(), job.tiles * job.splits * kWarp, job.shared_bytes()};
   const auto kernel = job.channels == 16   ? kernel_for<16, 16>(layer)
                       : job.pixels == 16   ? kernel_for<16, 32>(layer)
                       : job.channels == 32 ? kernel_for<32, 32>(layer)
