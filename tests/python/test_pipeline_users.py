@@ -9,7 +9,7 @@ import pytest
 
 import octavo
 from helpers import command_error, node, run_command, save_model, value
-from octavo.data import LastBatchPolicy, fn, tfrecord, to_tf, to_torch, types
+from octavo.data import LastBatchPolicy, fn, pipeline_def, tfrecord, to_tf, to_torch, types
 from octavo.data.plugin.pytorch import DALIClassificationIterator
 from pipelines import pipeline_of, samples_of, save_photos
 
@@ -70,6 +70,34 @@ def test_dalis_iterator_for_pytorch(five, options, last):
     for _ in range(2):
         assert [data[0]["label"].ravel().tolist() for data in loader] == [[0, 1], [2, 3], last]
         loader.reset()
+
+
+def test_an_imagenet_script_for_dali_runs_with_its_hints(tmp_path):
+    @pipeline_def
+    def imagenet(training):
+        reading = {"shard_id": 1, "num_shards": 2, "pad_last_batch": True, "name": "Reader"}
+        files, labels = fn.readers.file(file_root=tmp_path, random_shuffle=training, **reading)
+        decoding = {"device": "cpu", "output_type": types.RGB, "host_memory_padding": 0}
+        if training:
+            images = fn.decoders.image_random_crop(
+                files, preallocate_width_hint=0, random_area=[0.1, 1], num_attempts=100, **decoding
+            )
+            images = fn.resize(
+                images, resize_x=24, resize_y=24, interp_type=types.INTERP_TRIANGULAR
+            )
+        else:
+            images = fn.resize(fn.decoders.image(files, **decoding), size=28, mode="not_smaller")
+        mirror = training and fn.random.coin_flip(probability=0.5)
+        return fn.crop_mirror_normalize(images, crop=(24, 24), std=[58] * 3, mirror=mirror), labels
+
+    save_photos(tmp_path, 5)
+    for training in True, False:
+        pipeline = imagenet(batch_size=2, num_threads=2, device_id=0, seed=13, training=training)
+        loader = DALIClassificationIterator(
+            pipeline, auto_reset=True, last_batch_policy=LastBatchPolicy.PARTIAL
+        )
+        assert [data[0]["data"].shape for data in loader] == [(2, 3, 24, 24), (1, 3, 24, 24)]
+        assert loader.size == 4
 
 
 @pytest.mark.parametrize("name", ["train_pytorch", "train_keras", "class_form"])

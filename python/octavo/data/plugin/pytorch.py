@@ -35,6 +35,13 @@ class DALIGenericIterator:
         ]
         self.batch_size = self._pipelines[0].batch_size
 
+    @property
+    def size(self) -> int:
+        """The samples in an epoch, counting each batch as full."""
+        return len(self) * self.batch_size
+
+    _size = size  # DALI's ImageNet script reads this.
+
     def __len__(self) -> int:
         return len(self._sources[0])
 
