@@ -196,6 +196,28 @@ uint8_t blend_plainly(const uint8_t* levels, int64_t step, const Taps& taps, int
   return std::clamp(sum >> Taps::kFractionBits, 0, 255);
 }
 
+/// With the channels reversed, and each level doubled and raised by its channel's number.
+std::vector<float> resample_plainly(const Image& image, const Taps& across, const Taps& down,
+                                    bool planar, bool flipped) {
+  const int64_t channels = image.channels();
+  const int64_t width = across.size();
+  const int64_t height = down.size();
+  std::vector<float> expected(height * width * channels);
+  for (int64_t line = 0; line < width * channels; ++line) {
+    const auto [x, channel] = std::div(line, channels);
+    Bytes column;
+    for (int64_t y = 0; y < image.height(); ++y) {
+      column.push_back(blend_plainly(image.row(y) + channels - 1 - channel, channels, across, x));
+    }
+    for (int64_t y = 0; y < height; ++y) {
+      const int64_t pixel = flipped ? (height * width) - 1 - (y * width) - x : (y * width) + x;
+      expected[planar ? (channel * height * width) + pixel : (pixel * channels) + channel] =
+          static_cast<float>((blend_plainly(column.data(), 1, down, y) * 2) + channel);
+    }
+  }
+  return expected;
+}
+
 TEST(Resample, FlipsReordersAndScalesAsPlainLoopsDoOnEveryInstructionSet) {
   testing::Random random(5);
   for (int trial = 0; trial < 40; ++trial) {
@@ -215,19 +237,7 @@ TEST(Resample, FlipsReordersAndScalesAsPlainLoopsDoOnEveryInstructionSet) {
     const bool planar = trial % 2 == 0;
     const bool flipped = trial % 4 < 2;
 
-    std::vector<float> expected(height * width * channels);
-    for (int64_t line = 0; line < width * channels; ++line) {
-      const auto [x, channel] = std::div(line, channels);
-      Bytes column;
-      for (int64_t y = 0; y < image.height(); ++y) {
-        column.push_back(blend_plainly(image.row(y) + channels - 1 - channel, channels, across, x));
-      }
-      for (int64_t y = 0; y < height; ++y) {
-        const int64_t pixel = flipped ? (height * width) - 1 - (y * width) - x : (y * width) + x;
-        expected[planar ? (channel * height * width) + pixel : (pixel * channels) + channel] =
-            static_cast<float>((blend_plainly(column.data(), 1, down, y) * 2) + channel);
-      }
-    }
+    const std::vector<float> expected = resample_plainly(image, across, down, planar, flipped);
     for (const cpu::Isa isa : cpu::supported_isas()) {
       std::vector<float> actual(expected.size());
       const int64_t row = planar ? width : width * channels;

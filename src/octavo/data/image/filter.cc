@@ -83,8 +83,7 @@ Taps make_taps(const Scaling& scaling, int64_t length, int64_t first, int64_t co
   for (int64_t i = 0; i < count; ++i) {
     const double centre = std::clamp(scaling.from + ((static_cast<double>(first + i) + 0.5) * step),
                                      0.0, static_cast<double>(length));
-    taps.first[i] =
-        std::clamp<int64_t>(static_cast<int64_t>(centre - reach + 0.5), 0, length - taps.count);
+    taps.first[i] = std::clamp<int64_t>(std::lround(centre - reach), 0, length - taps.count);
     double sum = 0;
     for (int64_t t = 0; t < taps.count; ++t) {
       const double offset = static_cast<double>(taps.first[i] + t) - centre + 0.5;

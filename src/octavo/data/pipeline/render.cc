@@ -32,6 +32,7 @@ int64_t place(const AxisPlan& axis, int64_t index) {
 /// Writes the padding's value everywhere.
 void fill(const ImagePlan& plan, DType dtype, std::byte* into) {
   std::vector<double> values;
+  values.reserve(plan.channels.size());
   for (const ChannelPlan& channel : plan.channels) values.push_back(channel.fill);
   const Tensor pixel = round_to(Tensor::vector(values), dtype);
   const size_t runs = plan.layout == Layout::Chw ? values.size() : 1;

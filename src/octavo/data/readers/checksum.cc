@@ -36,7 +36,7 @@ constexpr auto kRemainders = [] {
 uint32_t crc32c(std::string_view bytes, uint32_t before) {
   uint32_t sum = ~before;
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("sse4.2") != 0) sum = add_words(sum, bytes);
+  if (__builtin_cpu_supports("sse4.2")) sum = add_words(sum, bytes);
 #endif
   for (const uint8_t byte : bytes) sum = (sum >> 8) ^ kRemainders[(sum ^ byte) % 256];
   return ~sum;

@@ -41,7 +41,8 @@ const TensorInfo& image_input(const Binding& binding) {
 
 /// Completes a source with the preprocessing of what `decode(index)` gives.
 template <class Decode>
-Source with_images(Source source, const Binding& binding, const Options& options, Decode decode) {
+Source with_images(Source source, const Binding& binding, const Options& options,
+                   const Decode& decode) {
   check_options(options, true);
   const Preprocessor preprocessor(image_input(binding), options);
   source.entry = preprocessor.has_batch_axis() ? Entry::Item : Entry::Unbatched;

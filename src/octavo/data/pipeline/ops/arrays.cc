@@ -62,6 +62,7 @@ std::vector<int64_t> axes_to_pad(const std::vector<double>& numbers, const std::
                                  const Value& value) {
   const int64_t rank = std::ssize(shape_of(value));
   std::vector<int64_t> axes;
+  axes.reserve(rank);
   for (const double axis : numbers) {
     axes.push_back((whole_number("axes", axis, -rank, rank - 1) + rank) % rank);
   }
