@@ -5,7 +5,7 @@
 #include "cuda_array.h"
 #include "dlpack.h"
 #include "octavo/base/error.h"
-#include "octavo/device/wait.h"
+#include "octavo/device/gpu.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::python {

@@ -5,7 +5,7 @@
 #include "octavo/api/engine_state.h"
 #include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
-#include "octavo/device/wait.h"
+#include "octavo/device/gpu.h"
 
 namespace octavo {
 namespace {

@@ -7,7 +7,7 @@
 namespace octavo::cuda {
 
 struct Fault {
-  enum Kind : int32_t { kNone, kIndexOutOfRange, kDivisionByZero };
+  enum Kind : int32_t { kNone, kIndexOutOfRange, kDivisionByZero, kHalfOverflow };
   int32_t kind = kNone;
   int32_t entry = 0;  ///< Of the Plan.
   int64_t index = 0;

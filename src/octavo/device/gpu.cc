@@ -26,6 +26,12 @@ void copy_now(void* to, const void* from, size_t bytes) {
   stream->synchronize();
 }
 
+void wait_for(CudaStream other) {
+  const std::unique_ptr<Stream> stream = gpu().make_stream();
+  stream->wait_for(other);
+  stream->synchronize();
+}
+
 std::shared_ptr<Memory> upload(const void* from, size_t bytes) {
   std::shared_ptr<Memory> memory = gpu().allocate(Memory::Kind::Lasting, bytes);
   copy_now(memory->data(), from, bytes);

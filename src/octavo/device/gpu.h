@@ -86,6 +86,9 @@ Gpu& gpu();
 /// Copies between any two kinds of memory, and waits for that alone.
 void copy_now(void* to, const void* from, size_t bytes);
 
+/// Returns once the work that is now queued on a stream, which may be anyone's, has ended.
+void wait_for(CudaStream other);
+
 /// A Lasting copy of host memory.
 std::shared_ptr<Memory> upload(const void* from, size_t bytes);
 

@@ -16,12 +16,10 @@ struct ModuleRow {
   std::string_view advice;  ///< For when a library that the module uses is missing.
 };
 
-constexpr std::array<ModuleRow, 3> kModules = {{
+constexpr std::array<ModuleRow, 2> kModules = {{
     {"liboctavo_cuda.so", "the device 'cuda'", "the CUDA toolkit (nvcc)", "Install that library"},
     {"liboctavo_cudnn.so", "a float layer on the GPU", "cuDNN 9 and cuBLAS",
      "Install cuDNN 9 and cuBLAS, as with: pip install nvidia-cudnn-cu13 nvidia-cublas"},
-    {"liboctavo_nvjpeg.so", "decoding on the GPU", "nvJPEG",
-     "Install nvJPEG, as with: pip install nvidia-nvjpeg"},
 }};
 
 }  // namespace

@@ -12,7 +12,6 @@ namespace octavo::cuda {
 enum class Module : uint8_t {
   Kernels,  ///< Needs only the driver.
   Dnn,      ///< Needs cuDNN and cuBLASLt.
-  Jpeg,     ///< Needs nvJPEG.
 };
 
 /// The address of the module's function `octavo_cuda_NAME`. Throws an UnsupportedError that says

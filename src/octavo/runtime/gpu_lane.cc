@@ -6,7 +6,6 @@
 
 #include "octavo/base/error.h"
 #include "octavo/base/integer.h"
-#include "octavo/device/overflow.h"
 
 namespace octavo {
 namespace {
@@ -28,7 +27,7 @@ void for_each_piece(ThreadPool& pool, size_t bytes, const Task& task) {
 
 [[noreturn]] void throw_fault(const cuda::Fault& fault) {
   if (fault.kind == cuda::Fault::kIndexOutOfRange) op::fail_index(fault.index, fault.size);
-  if (fault.kind == cuda::kHalfOverflow) {
+  if (fault.kind == cuda::Fault::kHalfOverflow) {
     fail(
         "a value here or in an earlier layer is too large for float16, which ends at 65504, or is "
         "not a number. Check the inputs, or use the precision 'fp32'");

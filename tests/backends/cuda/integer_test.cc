@@ -123,13 +123,10 @@ TEST_F(HopperTactics, TakeEveryOtherLayerBackwards) {
 }
 
 TEST(WarpTactics, GiveTheBytesOfTheCpu) {
-  // A layer is only cut in the ways that suit the GPU's size.
-  const int64_t rows = cuda::gpu().properties().multiprocessors;
   Random random(2);
   for (const auto& [pixels, channels] : {std::pair{16, 16}, {16, 32}, {32, 32}, {32, 64}}) {
-    for (const int splits : {1, 2, 4}) {
-      const int64_t columns = (6 * pixels / splits / (64 / channels)) - 1;
-      const Layer layer = convolution_3x3({1, rows, columns, 80}, 56, 1, 1);
+    for (int splits = 1; splits <= 128 / pixels; splits *= 2) {
+      const Layer layer = convolution_3x3({2, 9, 13, one_of(random, {80, 170})}, 72, 1, 1);
       Case test;
       const auto ending = static_cast<Ending>(pick(random, 0, 5));
       const ValueId y =

@@ -1,5 +1,7 @@
 #include "octavo/backends/cuda/compile.h"
 
+#include <array>
+
 #include "octavo/backends/cuda/check.h"
 #include "octavo/backends/cuda/half.h"
 #include "octavo/backends/cuda/lowering.h"
@@ -7,26 +9,10 @@
 namespace octavo::cuda {
 namespace {
 
-using Matcher = std::optional<GpuStep> (*)(const Lowering&, const Node&);
-
-/// In the order in which they are tried. One a line.
-const std::vector<Matcher> kMatchers = {
-    lower_first_layer,
-    //
-    lower_depthwise,
-    //
-    lower_integer_layer,
-    //
-    lower_float_layer,
-    //
-    lower_aggregate,
-    //
-    lower_movement,
-    //
-    lower_elementwise,
-    //
-    lower_nms,
-};
+/// In the order in which they are tried.
+constexpr std::array kMatchers = {lower_first_layer, lower_depthwise, lower_integer_layer,
+                                  lower_float_layer, lower_aggregate, lower_movement,
+                                  lower_elementwise, lower_nms};
 
 }  // namespace
 
@@ -35,7 +21,7 @@ Plan compile(const Graph& graph) {
   const Lowering lowering(*prepared);
   const auto lower = [&](const Node& root) -> std::optional<Step> {
     if (root.is<op::Probe>()) return Step{.device = Device::Cuda};
-    for (const Matcher matcher : kMatchers) {
+    for (const auto matcher : kMatchers) {
       std::optional<GpuStep> found = matcher(lowering, root);
       if (!found) continue;
       found->step.device = Device::Cuda;

@@ -83,29 +83,31 @@ void add_hopper_tactics(const Problem& problem, std::vector<Tactic>& tactics) {
   }
 }
 
+/// Timing a small layer alone does not show how it gets on with its neighbours, which start early
+/// and run beside it. They do best if each is one wave of blocks that take half a multiprocessor
+/// and fetch all their weights at once.
+bool is_promising(const WarpTiles& job, const Properties& properties) {
+  const int multiprocessors = properties.multiprocessors;
+  const int64_t warps =
+      Tile{job.pixels, job.channels}.count(job.layer) * job.splits / multiprocessors;
+  const bool one_wave = job.blocks() <= multiprocessors;
+  if (job.pixels == 32) return !one_wave && (job.splits == 1 || warps <= 8);
+  const bool finest =
+      job.channels == 16 && 2 * job.splits > std::min(job.chunks(), int{WarpTiles::kMostWarps});
+  return one_wave && (finest || (warps >= 2 && job.round_chunks() == job.chunks() &&
+                                 job.shared_bytes() <= properties.block_shared_bytes / 2));
+}
+
 void add_warp_tactics(const Problem& problem, const Properties& properties,
                       std::vector<Tactic>& tactics) {
-  const IntegerLayer& layer = problem.layer;
-  const int32_t chunks = WarpTiles{layer}.chunks();
-  const int multiprocessors = properties.multiprocessors;
   for (const Tile tile : {Tile{16, 16}, {16, 32}, {32, 32}, {32, 64}}) {
-    for (int32_t splits = 1; splits <= std::min(chunks, int{WarpTiles::kMostWarps}); splits *= 2) {
-      WarpTiles job{layer, tile.pixels, tile.channels, std::max(1, 4 / splits), splits};
-      if (tile.channels < 64 && job.blocks() > multiprocessors)
-        job.tiles = WarpTiles::kMostWarps / splits;
-      // Small tiles and splitting only serve to give every multiprocessor enough warps.
-      const int64_t warps = tile.count(layer) * splits / multiprocessors;
-      const bool coarsest = tile.pixels == 32 && splits == 1;
-      const bool finest =
-          tile.channels == 16 && 2 * splits > std::min(chunks, int{WarpTiles::kMostWarps});
-      if ((warps > 8 && !coarsest) || (warps < 2 && !finest)) continue;
-      // Timed alone, a block that fills its multiprocessor does not show how it delays the next.
-      const int most_bytes = std::max(48 << 10, properties.block_shared_bytes / 2);
-      if (job.shared_bytes() > most_bytes && !finest) continue;
-      if (job.shared_bytes() > properties.block_shared_bytes || (tile.channels == 64 && splits > 4))
-        continue;
+    const int warps = tile.pixels == 16 ? WarpTiles::kMostWarps : WarpTiles::kMostWarps / 2;
+    for (int32_t splits = 1; splits <= warps; splits *= 2) {
+      const WarpTiles job{problem.layer, tile.pixels, tile.channels, warps / splits, splits};
+      if (splits > job.chunks() || job.shared_bytes() > properties.block_shared_bytes) break;
       tactics.push_back(
           problem.tactic(fmt::format("warps {}x{} / {}", tile.pixels, tile.channels, splits), job));
+      tactics.back().promising = is_promising(job, properties);
     }
   }
 }

@@ -37,19 +37,25 @@ size_t choose(const std::vector<Tactic>& tactics, const std::vector<int64_t>& pr
   return best;
 }
 
-void keep_requested(std::vector<Tactic>& tactics) {
-  const char* requested = std::getenv("OCTAVO_CUDA_TACTIC");
-  if (requested == nullptr) return;
-  const auto other = [&](const Tactic& tactic) {
-    return tactic.name.find(requested) == std::string::npos;
-  };
-  if (!std::ranges::all_of(tactics, other)) std::erase_if(tactics, other);
+/// Leaves the list alone if that would empty it.
+template <class Predicate>
+void keep_only(std::vector<Tactic>& tactics, const Predicate& wanted) {
+  if (std::ranges::any_of(tactics, wanted)) std::erase_if(tactics, std::not_fn(wanted));
+}
+
+void narrow(std::vector<Tactic>& tactics) {
+  if (const char* requested = std::getenv("OCTAVO_CUDA_TACTIC")) {
+    keep_only(tactics, [&](const Tactic& tactic) {
+      return tactic.name.find(requested) != std::string::npos;
+    });
+  }
+  keep_only(tactics, [](const Tactic& tactic) { return tactic.promising; });
 }
 
 }  // namespace
 
 Launch fastest_of(std::vector<Tactic> tactics, const std::vector<int64_t>& problem) {
-  keep_requested(tactics);
+  narrow(tactics);
   const auto chosen = std::make_shared<Tactic>();
   Launch launch;
   launch.run = [chosen](const Call& call) { chosen->run(call); };

@@ -14,6 +14,7 @@ struct Tactic {
   std::string name;
   std::function<void(const Call&)> run;
   size_t scratch_bytes = 0;
+  bool promising = true;  ///< The others are tried only if there is none, or by name.
 };
 
 /// Runs the fastest of the tactics, of which there is at least one. `problem` holds all that

@@ -43,6 +43,7 @@ class DriverStream : public Stream {
 
   void wait_for(CudaStream other) override {
     const DeviceScope scope;
+    if (cudaStreamQuery(native(other)) == cudaSuccess) return;
     check(cudaStreamWaitEvent(stream_, mark(native(other), cudaEventDisableTiming).get()));
   }
 

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "octavo/device/overflow.h"
 #include "octavo/kernels/cuda/activation.cuh"
 #include "octavo/kernels/cuda/floats/jobs.h"
 
@@ -188,7 +187,7 @@ __global__ void finish(const Finish job) {
         job.output_format.type != Format::Type::Float16 || all_below(values, kHalfLimit);
     // The note is in the host's memory, where millions of atomics would take seconds.
     if ((!finite || !fits) && job.overflows.fault->kind == Fault::kNone) {
-      report(job.overflows, kHalfOverflow);
+      report(job.overflows, Fault::kHalfOverflow);
     }
   }
   store<kCount>(job.output_format, job.output, index * kCount, values);

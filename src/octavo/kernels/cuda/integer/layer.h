@@ -131,8 +131,8 @@ struct WarpTiles {
 
   /// How many chunks of inputs a warp's registers hold.
   static constexpr int chunks_ahead(int pixels, int channels) {
-    if (pixels == 16) return channels == 16 ? 9 : 8;
-    return channels == 32 ? 3 : 4;
+    if (pixels == 16) return channels == 16 ? 9 : 5;
+    return channels == 32 ? 2 : 4;
   }
 
   constexpr int32_t chunks() const { return layer.layout.steps * layer.layout.depth / kChunk; }

@@ -101,24 +101,33 @@ class WarpTile {
     });
   }
 
-  __device__ __forceinline__ void multiply() {
+  __device__ __forceinline__ void load_inputs() {
     for_each_chunk([&](int ahead) {
 #pragma unroll
       for (uint4& input : inputs_[ahead]) input = load_global((uint64_t{input.y} << 32) | input.x);
     });
+  }
+
+  __device__ __forceinline__ void multiply() {
     const uint4* weights =
         dynamic_shared<uint4>() + (split_ * kColumns * kWarp) + (threadIdx.x % kWarp);
     for_each_chunk([&](int ahead) {
+      uint4 columns[kColumns];
 #pragma unroll
-      for (int j = 0; j < kColumns; ++j) {
-        const uint4 column = weights[((ahead * work_.splits * kColumns) + j) * kWarp];
+      for (int j = 0; j < kColumns; ++j)
+        columns[j] = weights[((ahead * work_.splits * kColumns) + j) * kWarp];
 #pragma unroll
-        for (int i = 0; i < kRows / 2; ++i) {
-          const uint4& top = inputs_[ahead][2 * i];
-          const uint4& bottom = inputs_[ahead][(2 * i) + 1];
-          multiply_bytes(sums_[i][j], {top.x, bottom.x, top.y, bottom.y}, {column.x, column.y});
-          multiply_bytes(sums_[i][j], {top.z, bottom.z, top.w, bottom.w}, {column.z, column.w});
-        }
+      for (int i = 0; i < kRows / 2; ++i) {
+        const uint4& top = inputs_[ahead][2 * i];
+        const uint4& bottom = inputs_[ahead][(2 * i) + 1];
+        const uint32_t front[4] = {top.x, bottom.x, top.y, bottom.y};
+        const uint32_t back[4] = {top.z, bottom.z, top.w, bottom.w};
+#pragma unroll
+        for (int j = 0; j < kColumns; ++j)
+          multiply_bytes(sums_[i][j], front, {columns[j].x, columns[j].y});
+#pragma unroll
+        for (int j = 0; j < kColumns; ++j)
+          multiply_bytes(sums_[i][j], back, {columns[j].z, columns[j].w});
       }
     });
   }
@@ -163,41 +172,40 @@ class WarpTile {
 };
 
 /// Adds up the warps' sums, and finishes them. A thread takes the same four channels of every few
-/// pixels.
+/// rows.
 template <int kPixels, int kChannels, bool kDirect>
 class Finisher {
  public:
   __device__ __forceinline__ Finisher(const Work& work, int32_t first_pixel, int32_t first_channel)
       : work_(work),
         layer_(work.layer),
-        first_pixel_(first_pixel),
         channel_(first_channel + column_),
-        rows_(channel_ < layer_.outputs ? min(work.tiles * kPixels, layer_.pixels() - first_pixel)
-                                        : 0),
-        constants_(Channels::load(layer_.epilogue, channel_)) {}
+        element_((int64_t{first_pixel + row_} * layer_.outputs) + channel_),
+        constants_(Channels::load(layer_.epilogue, channel_)) {
+    const int rows = min(work.tiles * kPixels, layer_.pixels() - first_pixel);
+    if (channel_ < layer_.outputs) count_ = (rows - row_ + stride_ - 1) >> (__ffs(stride_) - 1);
+  }
 
   /// So that the first residuals come with the inputs, and not after them.
-  __device__ __forceinline__ void load_residuals(int first_row) {
-    if (!layer_.epilogue.has_residual) return;
+  __device__ __forceinline__ void load_residuals() {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const int row = first_row + (i * stride());
-      if (row < rows_)
-        residuals_[i] = *reinterpret_cast<const uint32_t*>(layer_.residual + element(row));
+      if (kDirect && layer_.epilogue.has_residual && i < count_) {
+        residuals_[i] = *reinterpret_cast<const uint32_t*>(layer_.residual + element(i));
+      }
     }
   }
 
   __device__ __forceinline__ void run(const int32_t* shared) {
-    if (rows_ <= stride()) return finish_rows<1>(shared, first_row());
+    shared += (row_ * kPitch) + column_;
+    if (count_ == 1) return finish_rows<1>(shared);
 #pragma unroll 1
-    for (int row = first_row(); row < rows_; row += kBatch * stride()) {
-      if (kDirect && row > first_row()) load_residuals(row);
-      finish_rows<kBatch>(shared, row);
+    for (; count_ > 0; shared += kBatch * stride_ * kPitch) {
+      finish_rows<kBatch>(shared);
+      element_ = element(kBatch);
+      count_ -= kBatch;
+      load_residuals();
     }
-  }
-
-  __device__ __forceinline__ static int first_row() {
-    return static_cast<int>(threadIdx.x / kQuads);
   }
 
  private:
@@ -206,51 +214,62 @@ class Finisher {
   /// How many rows a thread works on at once. Only a direct epilogue is short enough to repeat.
   static constexpr int kBatch = kDirect ? 4 : 1;
 
-  __device__ __forceinline__ static int stride() { return static_cast<int>(blockDim.x / kQuads); }
+  __device__ __forceinline__ int64_t element(int index) const {
+    return element_ + (int64_t{index * stride_} * layer_.outputs);
+  }
 
   template <int kCount>
-  __device__ __forceinline__ void finish_rows(const int32_t* shared, int first) const {
-    if (first >= rows_) return;
+  __device__ __forceinline__ void finish_rows(const int32_t* shared) const {
     Sums sums[kCount] = {};
-#pragma unroll 4
-    for (int split = 0; split < work_.splits; ++split) {
+    const auto add = [&](int split) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        const int row = (split * work_.tiles * kPixels) + min(first + (i * stride()), rows_ - 1);
-        const int4 part = *reinterpret_cast<const int4*>(shared + (row * kPitch) + column_);
+        const int row = (split * work_.tiles * kPixels) + (i * stride_);
+        const int4 part = split < work_.splits && i < count_
+                              ? *reinterpret_cast<const int4*>(shared + (row * kPitch))
+                              : int4{};
         sums[i] = {sums[i][0] + part.x, sums[i][1] + part.y, sums[i][2] + part.z,
                    sums[i][3] + part.w};
       }
+    };
+    if constexpr (kCount == 1) {
+#pragma unroll
+      for (int split = 0; split < WarpTiles::kMostWarps; ++split) add(split);
+    } else {
+#pragma unroll 1
+      for (int split = 0; split < work_.splits; ++split) add(split);
+    }
+    if constexpr (kDirect) {
+      layer_.epilogue.has_residual ? write_bytes<true>(sums) : write_bytes<false>(sums);
+    } else {
+      finish<4>(layer_.epilogue, constants_.scaled(sums[0]),
+                {layer_.residual, layer_.output, element_, layer_.outputs - channel_,
+                 layer_.outputs % 4 == 0});
+    }
+  }
+
+  template <bool kResidual, int kCount>
+  __device__ __forceinline__ void write_bytes(const Sums (&sums)[kCount]) const {
+    uint32_t words[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      words[i] = finish_bytes<kResidual, false>(layer_.epilogue, constants_.scaled(sums[i]),
+                                                residuals_[i]);
     }
 #pragma unroll
-    for (int i = 0; i < kCount; ++i)
-      write(first + (i * stride()), constants_.scaled(sums[i]), residuals_[i]);
-  }
-
-  __device__ __forceinline__ int64_t element(int row) const {
-    return (int64_t{first_pixel_ + row} * layer_.outputs) + channel_;
-  }
-
-  __device__ __forceinline__ void write(int row, const Floats<4>& x, uint32_t residual) const {
-    const Epilogue& epilogue = layer_.epilogue;
-    if constexpr (kDirect) {
-      const uint32_t bytes = epilogue.has_residual
-                                 ? finish_bytes<true, false>(epilogue, x, residual)
-                                 : finish_bytes<false, false>(epilogue, x, 0);
-      if (row < rows_) *reinterpret_cast<uint32_t*>(layer_.output + element(row)) = bytes;
-    } else {
-      finish<4>(epilogue, x,
-                {layer_.residual, layer_.output, element(row), layer_.outputs - channel_,
-                 layer_.outputs % 4 == 0});
+    for (int i = 0; i < kCount; ++i) {
+      if (i < count_) *reinterpret_cast<uint32_t*>(layer_.output + element(i)) = words[i];
     }
   }
 
   const Work& work_;
   const IntegerLayer& layer_;
+  const int row_ = static_cast<int>(threadIdx.x / kQuads);
   const int column_ = static_cast<int>(threadIdx.x % kQuads * 4);
-  int32_t first_pixel_;
+  const int stride_ = static_cast<int>(blockDim.x / kQuads);  // A power of two.
   int32_t channel_;
-  int rows_;
+  int64_t element_;
+  int count_ = 0;  // Of the thread's rows that are left.
   Channels constants_;
   uint32_t residuals_[kBatch] = {};
 };
@@ -274,10 +293,9 @@ __global__ void __launch_bounds__(WarpTiles::kMostWarps* kWarp, kChannels == 64 
     tile.find_inputs(first_chunk);
     finish_copies();
     __syncthreads();
-    if (first_chunk == 0) {
-      wait_for_earlier_kernels();
-      if (kDirect) finisher.load_residuals(finisher.first_row());
-    }
+    if (first_chunk == 0) wait_for_earlier_kernels();
+    tile.load_inputs();
+    if (first_chunk == 0) finisher.load_residuals();
     tile.multiply();
   }
   int32_t* sums = dynamic_shared<int32_t>() + (work.weight_bytes() / 4);
