@@ -97,12 +97,14 @@ void Executor::run_tasks(const Stage& stage, Experience& experience, const RunOp
   Recordings::Set* set =
       replays ? &experience.recordings.for_call(callers_addresses_, arena_generation_) : nullptr;
   for (size_t next = 0; next < stage.tasks.size();) {
-    if (set != nullptr && is_recordable(stage, next, *set)) {
-      const Recordings::Run& run = recorded(stage, experience, next, *set);
+    if (set == nullptr || !is_recordable(stage, next, *set)) {
+      run_task(stage, stage.tasks[next++], experience, options);
+    } else if (set->runs.contains(next) || record(stage, experience, next, *set)) {
+      const Recordings::Run& run = set->runs.at(next);
       run.replay();
       next = run.end;
     } else {
-      run_task(stage, stage.tasks[next++], experience, options);
+      set = nullptr;
     }
   }
 }
@@ -117,16 +119,21 @@ bool Executor::is_recordable(const Stage& stage, size_t task, const Recordings::
          std::ranges::none_of(described.outputs, may_move);
 }
 
-const Recordings::Run& Executor::recorded(const Stage& stage, Experience& experience, size_t first,
-                                          Recordings::Set& set) {
-  if (const auto found = set.runs.find(first); found != set.runs.end()) return found->second;
+bool Executor::record(const Stage& stage, Experience& experience, size_t first,
+                      Recordings::Set& set) {
   Recordings::Run run{first};
-  run.replay = lane_->stream().record([&] {
-    while (run.end < stage.tasks.size() && is_recordable(stage, run.end, set)) {
-      run_task(stage, stage.tasks[run.end++], experience, {});
-    }
-  });
-  return set.runs[first] = std::move(run);
+  try {
+    run.replay = lane_->stream().record([&] {
+      while (run.end < stage.tasks.size() && is_recordable(stage, run.end, set)) {
+        run_task(stage, stage.tasks[run.end++], experience, {});
+      }
+    });
+  } catch (const Error&) {
+    // Another thread can spoil a recording. Any other error comes again when the steps run.
+    return false;
+  }
+  set.runs[first] = std::move(run);
+  return true;
 }
 
 void Executor::run_task(const Stage& stage, const Stage::Task& task, Experience& experience,

@@ -51,8 +51,7 @@ class Executor {
   void bind_buffers(const Stage& stage, std::span<const Input> inputs);
   void run_tasks(const Stage& stage, Experience& experience, const RunOptions& options);
   bool is_recordable(const Stage& stage, size_t task, const Recordings::Set& set) const;
-  const Recordings::Run& recorded(const Stage& stage, Experience& experience, size_t first,
-                                  Recordings::Set& set);
+  bool record(const Stage& stage, Experience& experience, size_t first, Recordings::Set& set);
 
   void run_task(const Stage& stage, const Stage::Task& task, Experience& experience,
                 const RunOptions& options);

@@ -160,8 +160,8 @@ struct HopperTiles {
   /// For 128x128: each warpgroup has tiles of its own, and multiplies while the other finishes.
   bool in_turns = false;
 
-  /// The copy engine pads with zeros, and has few bits for a window. Some drivers describe a tensor
-  /// of less than 128 KB wrongly to it.
+  /// The copy engine pads with zeros, and has few bits for a window. Tensors of less than 128 KB
+  /// are left to WarpTiles.
   static constexpr bool can_take(const IntegerLayer& layer) {
     constexpr int64_t kLeastBytes = 128 << 10;
     const auto fits = [&](const Slide& axis) {
