@@ -1,7 +1,4 @@
 // Decoders and image ops on hand-worked cases. tests/python/test_data.py compares them with Pillow.
-#include <cstdio>
-
-#include <jpeglib.h>
 #include <webp/encode.h>
 
 #include "data/pictures.h"
@@ -24,30 +21,6 @@ Image noise(testing::Random& random, Size size, int channels) {
   const Shape shape = {size.height * size.width * channels};
   return image_of(size, channels,
                   to_vector<uint8_t>(testing::random_tensor(random, shape, DType::UInt8, 0, 255)));
-}
-
-std::string jpeg_of(Image rgb, bool progressive) {
-  jpeg_error_mgr errors{};
-  jpeg_compress_struct encoder{.err = jpeg_std_error(&errors)};
-  jpeg_create_compress(&encoder);
-  Bytes buffer(1 << 16);
-  uint8_t* data = buffer.data();
-  size_t size = buffer.size();
-  jpeg_mem_dest(&encoder, &data, &size);
-  encoder.image_width = rgb.width();
-  encoder.image_height = rgb.height();
-  encoder.input_components = 3;
-  encoder.in_color_space = JCS_RGB;
-  jpeg_set_defaults(&encoder);
-  if (progressive) jpeg_simple_progression(&encoder);
-  jpeg_start_compress(&encoder, TRUE);
-  for (int64_t y = 0; y < rgb.height(); ++y) {
-    uint8_t* row = rgb.row(y);
-    jpeg_write_scanlines(&encoder, &row, 1);
-  }
-  jpeg_finish_compress(&encoder);
-  jpeg_destroy_compress(&encoder);
-  return {data, data + size};
 }
 
 std::string webp_of(const Image& rgb) {

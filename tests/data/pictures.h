@@ -1,6 +1,9 @@
 // Making image files in tests.
 #pragma once
 
+#include <cstdio>
+
+#include <jpeglib.h>
 #include <png.h>
 
 #include <string>
@@ -20,6 +23,30 @@ inline Image image_of(Size size, int channels, const std::vector<uint8_t>& bytes
 
 inline std::vector<uint8_t> pixels_of(const Image& image) {
   return {image.row(0), image.row(image.height())};
+}
+
+inline std::string jpeg_of(Image rgb, bool progressive) {
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct encoder{.err = jpeg_std_error(&errors)};
+  jpeg_create_compress(&encoder);
+  std::vector<uint8_t> buffer(1 << 16);
+  uint8_t* data = buffer.data();
+  size_t size = buffer.size();
+  jpeg_mem_dest(&encoder, &data, &size);
+  encoder.image_width = rgb.width();
+  encoder.image_height = rgb.height();
+  encoder.input_components = 3;
+  encoder.in_color_space = JCS_RGB;
+  jpeg_set_defaults(&encoder);
+  if (progressive) jpeg_simple_progression(&encoder);
+  jpeg_start_compress(&encoder, TRUE);
+  for (int64_t y = 0; y < rgb.height(); ++y) {
+    uint8_t* row = rgb.row(y);
+    jpeg_write_scanlines(&encoder, &row, 1);
+  }
+  jpeg_finish_compress(&encoder);
+  jpeg_destroy_compress(&encoder);
+  return {data, data + size};
 }
 
 inline std::string png_of(const Image& rgb) {

@@ -68,7 +68,8 @@ class Queue : public EmulatedStream {
     work();
     timing_ = false;
     synchronize();
-    return std::uniform_real_distribution(1e-6, 1e-5)(random_);
+    static thread_local std::minstd_rand random;
+    return std::uniform_real_distribution(1e-6, 1e-5)(random);
   }
 
  private:
@@ -81,7 +82,6 @@ class Queue : public EmulatedStream {
   Work pending_;
   std::optional<Work> recording_;
   bool timing_ = false;
-  static inline thread_local std::minstd_rand random_;
 };
 
 class EmulatedGpu : public Gpu {
