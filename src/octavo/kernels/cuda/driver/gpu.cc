@@ -174,10 +174,16 @@ void start_kernel(Stream& stream, const Grid& grid, const void* kernel, void** a
   }
   const DeviceScope scope;
   if (grid.shared_bytes > 32 << 10) allow_all_shared_memory(kernel);
-  queue_kernel(stream,
-               {const_cast<void*>(kernel), dim3(grid.blocks, grid.blocks_y, grid.blocks_z),
-                dim3(grid.threads), static_cast<unsigned>(grid.shared_bytes), arguments},
-               driver_gpu().properties().capability >= kOverlappingCapability);
+  cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{
+      .gridDim = dim3(grid.blocks, grid.blocks_y, grid.blocks_z),
+      .blockDim = dim3(grid.threads),
+      .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
+      .stream = native(stream),
+      .attrs = &overlap,
+      .numAttrs = driver_gpu().properties().capability >= kOverlappingCapability ? 1U : 0U};
+  check(cudaLaunchKernelExC(&config, kernel, arguments));
 }
 
 OCTAVO_CUDA_EXPORT Gpu* octavo_cuda_open() { return &driver_gpu(); }
