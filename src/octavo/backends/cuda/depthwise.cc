@@ -113,7 +113,7 @@ GpuStep integer_step(const LayerGroup& group, const cpu::WeightedLayer& layer) {
   // The plain kernel skips padding by taking the zero point off each input, as the epilogue does.
   const auto start = [&](size_t channel) { return input.zero_point * totals[channel].sum; };
   const IntegerEpilogue epilogue(group, layer.arithmetic, totals);
-  const Source source = {layer.input, {Format::Type::UInt8, input.scale, input.zero_point}};
+  const Source source = {layer.input, format_of(input)};
   return {step_for("depthwise int8", group, source, in_strips,
                    in_strips ? byte_table(weights, window.size[0], terms)
                              : plain_table<int32_t>(weights, start),
@@ -130,9 +130,7 @@ GpuStep real_step(const LayerGroup& group, const cpu::WeightedLayer& layer, cons
   DepthwiseReals job = {.residual = group.residual ? group.residual->format : Format(),
                         .activation = arithmetic.activation.value_or(UnaryFunction()),
                         .activates = arithmetic.activation.has_value()};
-  if (const auto& rounding = arithmetic.rounding) {
-    job.rounding = {Format::Type::UInt8, rounding->scale, rounding->zero_point};
-  }
+  job.rounding = format_of(arithmetic.rounding);
   const auto bias = [&](size_t i) { return arithmetic.bias.empty() ? 0 : arithmetic.bias[i]; };
   const bool halves = input.format.type == Format::Type::Float16;
   return {step_for(halves ? "depthwise float16" : "depthwise float32", group, input,

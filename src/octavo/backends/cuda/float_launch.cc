@@ -8,6 +8,7 @@
 #include <mutex>
 #include <utility>
 
+#include "octavo/backends/cuda/tactics.h"
 #include "octavo/base/error.h"
 #include "octavo/base/integer.h"
 #include "octavo/device/module.h"
@@ -17,7 +18,7 @@ namespace octavo::cuda {
 namespace {
 
 /// One way to compute a layer.
-struct Tactic {
+struct LibraryTactic {
   dnn::Routine routine;
   bool complete = false;  ///< Whether it leaves nothing to finish.
 
@@ -52,11 +53,11 @@ class Tactics {
     }
   }
 
-  const std::vector<Tactic>& list() const { return list_; }
-  const Tactic& best() const { return list_[best_]; }
+  const std::vector<LibraryTactic>& list() const { return list_; }
+  const LibraryTactic& best() const { return list_[best_]; }
 
   /// Takes the first of the cheapest. Only the first call has any effect.
-  void choose(const std::function<double(const Tactic&)>& cost_of) {
+  void choose(const std::function<double(const LibraryTactic&)>& cost_of) {
     const std::scoped_lock lock(mutex_);
     if (chosen_ || list_.size() == 1) return;
     std::vector<double> costs(list_.size());
@@ -77,7 +78,7 @@ class Tactics {
     for (dnn::Routine& routine : found) list_.push_back({std::move(routine), fusion.has_value()});
   }
 
-  std::vector<Tactic> list_;
+  std::vector<LibraryTactic> list_;
   std::atomic<size_t> best_ = 0;
   std::mutex mutex_;
   bool chosen_ = false;
@@ -101,7 +102,7 @@ class Runner {
  public:
   explicit Runner(const FloatLayer& layer) : layer_(layer), tactics_(tactics_for(layer)) {
     size_t workspace = 0;
-    for (const Tactic& tactic : tactics_->list()) {
+    for (const LibraryTactic& tactic : tactics_->list()) {
       workspace = std::max(workspace, tactic.routine.workspace_bytes);
     }
     reserve(workspace);
@@ -117,7 +118,7 @@ class Runner {
 
   std::string tune(const Call& call) const {
     std::optional<dnn::Addresses> operands;
-    tactics_->choose([&](const Tactic& tactic) {
+    tactics_->choose([&](const LibraryTactic& tactic) {
       if (!operands) operands = repacked(call);
       if (tactic.complete && has_relu() && !keeps_nan(tactic, *operands, call)) {
         return std::numeric_limits<double>::infinity();
@@ -159,7 +160,8 @@ class Runner {
         .workspace = call.scratch};
   }
 
-  void compute(const Tactic& tactic, const dnn::Addresses& operands, const Call& call) const {
+  void compute(const LibraryTactic& tactic, const dnn::Addresses& operands,
+               const Call& call) const {
     const int64_t operand_size = layer_.multiplies_halves() ? 2 : 4;
     const int64_t sum_size = layer_.finish.sums_format.size();
     for (const FloatLayer::Offsets& offsets : layer_.calls) {
@@ -180,7 +182,7 @@ class Runner {
   }
 
   /// The libraries do not promise it, and a ReLU that made NaN zero would hide an overflow.
-  bool keeps_nan(const Tactic& tactic, dnn::Addresses operands, const Call& call) const {
+  bool keeps_nan(const LibraryTactic& tactic, dnn::Addresses operands, const Call& call) const {
     // A NaN in either type.
     const std::vector<uint8_t> bias(bias_bytes(), 0xFF);
     call.stream->copy(call.scratch + nan_offset_, bias.data(), bias.size());
@@ -194,16 +196,12 @@ class Runner {
     return std::isnan(to_vector<float>(first)[0]);
   }
 
-  /// As it runs in a recording, which leaves out the library's own work on the host.
-  double seconds_of(const Tactic& tactic, const dnn::Addresses& operands, const Call& call) const {
+  double seconds_of(const LibraryTactic& tactic, const dnn::Addresses& operands,
+                    const Call& call) const {
     constexpr size_t kLongEnough = size_t{16} << 20;
     const int repeats = layer_.sums_bytes < kLongEnough ? 8 : 1;
     compute(tactic, operands, call);  // Loads the kernel.
-    const Replay replay = call.stream->record([&] {
-      for (int i = 0; i < repeats; ++i) compute(tactic, operands, call);
-    });
-    replay();
-    return std::min(call.stream->time(replay), call.stream->time(replay));
+    return seconds_when_replayed(*call.stream, repeats, [&] { compute(tactic, operands, call); });
   }
 
   FloatLayer layer_;

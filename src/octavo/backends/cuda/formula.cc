@@ -246,8 +246,7 @@ class FormulaWriter {
     const Quantization& to = *node.as<op::Quantize>();
     if (to.per_tensor() && to.dtype == DType::UInt8) {
       formula_.program.type = kFloat;
-      formula_.program.format = {Format::Type::UInt8, to.channel(0).scale,
-                                 to.channel(0).zero_point};
+      formula_.program.format = cuda::format_of(to.channel(0));
       return x;
     }
     quantizing_ = true;

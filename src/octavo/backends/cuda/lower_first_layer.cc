@@ -32,9 +32,7 @@ Image find_image(const Lowering& lowering, ValueId bytes, const Format& quantize
     node = lowering.shared().fusable_producer(image.value);
   }
   const op::Quantize same{{DType::UInt8, {{quantized.scale, quantized.zero_point}}}};
-  const bool usual_scale = quantized.scale >= 1e-15 && quantized.scale <= 1e15;
-  if (node != nullptr && node->op == Op(same) && usual_scale &&
-      !lowering.ends_layer(node->inputs[0])) {
+  if (node != nullptr && node->op == Op(same) && !lowering.ends_layer(node->inputs[0])) {
     image = {node->inputs[0], Format(), image.axes};
   }
   return image;

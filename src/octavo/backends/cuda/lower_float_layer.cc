@@ -55,9 +55,7 @@ struct Ending {
   Launch launch(FloatLayer layer, const Shape& output, int64_t run) const {
     Finish& finish = layer.finish;
     finish.bias = reinterpret_cast<const float*>(bias.data());
-    if (const auto& rounding = group.shared.rounding) {
-      finish.rounding = {Format::Type::UInt8, rounding->scale, rounding->zero_point};
-    }
+    finish.rounding = format_of(group.shared.rounding);
     if (group.residual) finish.residual_format = group.residual->format;
     finish.activation = group.shared.activation.value_or(UnaryFunction());
     finish.output_format = group.output;

@@ -7,17 +7,17 @@ namespace {
 
 constexpr Format kHalf = {Format::Type::Float16};
 
-Format format_of(const std::optional<Affine>& quantization) {
-  if (!quantization) return {};
-  return {Format::Type::UInt8, quantization->scale, quantization->zero_point};
-}
-
 bool casts(const Graph& graph, const Node* node, DType from, DType to) {
   return node != nullptr && node->op == Op(op::Cast{to}) &&
          graph.fact(node->inputs[0]).dtype == from;
 }
 
 }  // namespace
+
+Format format_of(const std::optional<Affine>& quantization) {
+  if (!quantization) return {};
+  return {Format::Type::UInt8, quantization->scale, quantization->zero_point};
+}
 
 Source Lowering::source(ValueId value) const {
   const Node* node = graph().producer(value);

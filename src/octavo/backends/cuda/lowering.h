@@ -13,6 +13,9 @@
 
 namespace octavo::cuda {
 
+/// Quantized uint8, or float32 without a quantization.
+Format format_of(const std::optional<Affine>& quantization);
+
 /// A float32 operand as a kernel reads it.
 struct Source {
   ValueId value = 0;

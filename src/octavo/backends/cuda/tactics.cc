@@ -9,15 +9,7 @@
 namespace octavo::cuda {
 namespace {
 
-/// As a step runs in a plan: recorded, and straight after another.
-double seconds_of(const Tactic& tactic, const Call& call) {
-  constexpr int kRepeats = 6;
-  const Replay replay = call.stream->record([&] {
-    for (int i = 0; i < kRepeats; ++i) tactic.run(call);
-  });
-  call.stream->time(replay);
-  return std::min(call.stream->time(replay), call.stream->time(replay)) / kRepeats;
-}
+constexpr int kRepeats = 6;
 
 size_t choose(const std::vector<Tactic>& tactics, const std::vector<int64_t>& problem,
               const Call& call) {
@@ -30,8 +22,9 @@ size_t choose(const std::vector<Tactic>& tactics, const std::vector<int64_t>& pr
   if (known != tactics.end()) return known - tactics.begin();
 
   std::vector<double> seconds(tactics.size());
-  std::ranges::transform(tactics, seconds.begin(),
-                         [&](const Tactic& tactic) { return seconds_of(tactic, call); });
+  std::ranges::transform(tactics, seconds.begin(), [&](const Tactic& tactic) {
+    return seconds_when_replayed(*call.stream, kRepeats, [&] { tactic.run(call); });
+  });
   const size_t best = std::ranges::min_element(seconds) - seconds.begin();
   name = tactics[best].name;
   return best;
@@ -65,6 +58,14 @@ Launch fastest_of(std::vector<Tactic> tactics, const std::vector<int64_t>& probl
     return chosen->name;
   };
   return launch;
+}
+
+double seconds_when_replayed(Stream& stream, int repeats, const std::function<void()>& work) {
+  const Replay replay = stream.record([&] {
+    for (int i = 0; i < repeats; ++i) work();
+  });
+  stream.time(replay);
+  return std::min(stream.time(replay), stream.time(replay)) / repeats;
 }
 
 int64_t size_class(int64_t size) { return std::llround(4 * std::log2(size)); }

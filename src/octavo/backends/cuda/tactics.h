@@ -23,6 +23,10 @@ struct Tactic {
 /// Where the names of some contain the value of OCTAVO_CUDA_TACTIC, only those are tried.
 Launch fastest_of(std::vector<Tactic> tactics, const std::vector<int64_t>& problem);
 
+/// The time of what `work` queues, as a step runs in a plan: recorded, which leaves out the host's
+/// share, and straight after another.
+double seconds_when_replayed(Stream& stream, int repeats, const std::function<void()>& work);
+
 /// For a `problem`: the same for sizes within about a fifth, so that a model with open sizes is not
 /// timed again for each.
 int64_t size_class(int64_t size);

@@ -88,6 +88,12 @@ __device__ __forceinline__ float to_steps(const Format& format, float value) {
                        format.zero_point);
 }
 
+/// What a Quantize and then a Dequantize give.
+__device__ __forceinline__ float rounded_to(const Format& format, float value) {
+  const float steps = fminf(fmaxf(to_steps(format, value), 0), 255);
+  return (steps - static_cast<float>(format.zero_point)) * format.scale;
+}
+
 template <int kCount>
 __device__ __forceinline__ void store(const Format& format, std::byte* tensor, int64_t first,
                                       const Floats<kCount>& values) {

@@ -1,29 +1,25 @@
 #include "octavo/kernels/cuda/aggregate/pool.h"
 #include "octavo/kernels/cuda/aggregate/window.cuh"
+#include "octavo/kernels/cuda/byte_maximum.cuh"
 
 namespace octavo::cuda {
 namespace {
 
-/// Hopper compares two 16-bit numbers in one instruction, but not four bytes. The upper byte of
-/// such a maximum is right whatever the lower ones are.
 template <int kWidth>
 __global__ void __launch_bounds__(kBlock) max_of_words(const PoolWindows job) {
   const auto pack = static_cast<int>(thread_index());
   const Neighbourhood<kWidth> window(job.windows, pack);
   begin_kernel();
   if (pack >= job.windows.packs) return;
-  Pack<uint32_t, kWidth> odd = {};
-  Pack<uint32_t, kWidth> even = {};
+  ByteMaximum most[kWidth];
   window.for_each_tap(PlainInput<uint32_t>{job.x.data}, [&](const auto& words, bool, int) {
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-      odd.at[i] = __vmaxu2(odd.at[i], words[i]);
-      even.at[i] = __vmaxu2(even.at[i], words[i] << 8);
-    }
+    for (int i = 0; i < kWidth; ++i) most[i].add(words[i]);
   });
+  Pack<uint32_t, kWidth> result;
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) odd.at[i] = __byte_perm(even.at[i], odd.at[i], 0x7351);
-  reinterpret_cast<Pack<uint32_t, kWidth>*>(job.y.data)[pack] = odd;
+  for (int i = 0; i < kWidth; ++i) result.at[i] = most[i].word();
+  reinterpret_cast<Pack<uint32_t, kWidth>*>(job.y.data)[pack] = result;
 }
 
 template <int kWidth>

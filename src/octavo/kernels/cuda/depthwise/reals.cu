@@ -13,10 +13,7 @@ __device__ __forceinline__ void finish_reals(const DepthwiseReals& job,
     const auto residual =
         gather<kWidth, kCount>(RealInput{job.layer.residual, job.residual}, 0, locate);
     if (job.rounding.quantized()) {
-      const auto zero_point = static_cast<float>(job.rounding.zero_point);
-      for_each_value(values, [&](float x) {
-        return (fminf(fmaxf(to_steps(job.rounding, x), 0), 255) - zero_point) * job.rounding.scale;
-      });
+      for_each_value(values, [&](float x) { return rounded_to(job.rounding, x); });
     }
 #pragma unroll
     for (int i = 0; i < kWidth * kCount; ++i) values[i] += residual[i / kWidth][i % kWidth];

@@ -171,10 +171,7 @@ __global__ void finish(const Finish job) {
     add_to(values, load<kCount>(Format(), reinterpret_cast<const std::byte*>(job.bias), channel));
   }
   if (job.rounding.quantized()) {
-    for_each_value(values, [&](float value) {
-      const float steps = fminf(fmaxf(to_steps(job.rounding, value), 0), 255);
-      return (steps - static_cast<float>(job.rounding.zero_point)) * job.rounding.scale;
-    });
+    for_each_value(values, [&](float x) { return rounded_to(job.rounding, x); });
   }
   if (job.residual != nullptr) {
     add_to(values, load<kCount>(job.residual_format, job.residual, index * kCount));

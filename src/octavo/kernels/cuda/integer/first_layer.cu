@@ -1,4 +1,5 @@
 #include "octavo/kernels/cuda/ahead.cuh"
+#include "octavo/kernels/cuda/byte_maximum.cuh"
 #include "octavo/kernels/cuda/integer/epilogue.cuh"
 #include "octavo/kernels/cuda/integer/first_layer.h"
 
@@ -22,22 +23,6 @@ struct Work : FirstLayer {
   Divisor window_height;
   int32_t patch_offset;
   int32_t taps_offset;
-  float reciprocal;  ///< Of the input's scale.
-};
-
-/// The larger of each pair of bytes so far. The GPU compares halves of words in one instruction,
-/// and bytes in several.
-class ByteMaximum {
- public:
-  __device__ __forceinline__ void add(uint32_t word) {
-    odd_ = __vmaxu2(odd_, word);
-    even_ = __vmaxu2(even_, word << 8);
-  }
-  __device__ __forceinline__ uint32_t word() const { return __byte_perm(even_, odd_, 0x7351); }
-
- private:
-  uint32_t odd_ = 0;
-  uint32_t even_ = 0;
 };
 
 template <int kRun>
@@ -148,17 +133,8 @@ class Block {
     return {most[0].word(), most[1].word(), most[2].word(), most[3].word()};
   }
 
-  /// What Quantize gives. The product with the reciprocal, corrected once, is the true quotient
-  /// wherever nothing overflows, and has none of a division's branches.
-  __device__ __forceinline__ float steps_of(float x) const {
-    const float scale = work_.quantized.scale;
-    x = fminf(fmaxf(x, -512 * scale), 512 * scale);
-    const float estimate = x * work_.reciprocal;
-    return round_and_add(fmaf(fmaf(-estimate, scale, x), work_.reciprocal, estimate),
-                         work_.quantized.zero_point);
-  }
-
   __device__ __forceinline__ uint32_t word_of(const Floats<4>& x, int channels) const {
+    const auto steps_of = [&](float value) { return to_steps(work_.quantized, value); };
     return pack_bytes(steps_of(x[0]), steps_of(x[1]), steps_of(x[2]),
                       channels == 3 ? 0 : steps_of(x[3]));
   }
@@ -316,8 +292,7 @@ OCTAVO_CUDA_JOB(FirstLayer) {
                   Divisor(job.x.size),
                   Divisor(job.y.size),
                   static_cast<int32_t>(parts[0]),
-                  static_cast<int32_t>(parts[0] + parts[1]),
-                  1 / job.quantized.scale};
+                  static_cast<int32_t>(parts[0] + parts[1])};
   const Grid grid{int64_t{job.batch} * work.tiles_across.value() * work.tiles_down.value(),
                   kThreads, static_cast<int>(job.shared_bytes())};
   start(stream, grid, job.run() == 32 ? first_layer<32> : first_layer<64>, work);

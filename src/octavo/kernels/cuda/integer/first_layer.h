@@ -20,7 +20,7 @@ struct FirstLayer {
 
   const std::byte* input = nullptr;
   Format source;     ///< Of the input: Float32, or UInt8 that is taken as it is.
-  Format quantized;  ///< What the convolution reads. For floats, its scale is from 1e-15 to 1e15.
+  Format quantized;  ///< What the convolution reads.
   int32_t channels = 1;
   /// In elements. An image has fewer than 2^31.
   int32_t y_stride = 0;
