@@ -29,8 +29,8 @@ octavo_require(fmt "libfmt-dev")
 
 # In dependency order: a folder may use only those above it.
 foreach(folder
-    base tensor device ir reference passes formats/numpy formats/onnx kernels/cpu runtime
-    backends/cpu backends/cuda backends/choice data quantize api)
+    base tensor device ir reference passes formats/numpy formats/common formats/onnx
+    formats/tensorflow formats/tflite kernels/cpu runtime backends/cpu backends/cuda backends/choice data quantize api)
   add_subdirectory(src/octavo/${folder})
 endforeach()
 add_subdirectory(cli)

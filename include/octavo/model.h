@@ -1,10 +1,13 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "octavo/quantize/report.h"
@@ -41,9 +44,26 @@ struct DeviceMap {
   std::vector<Step> cpu_steps;
 };
 
+/// How the float weights of layers are stored.
+enum class Weights : uint8_t {
+  Kept,  ///< As in the source.
+  Fp16,
+  Int8,  ///< With float activations: TFLite's "dynamic range".
+};
+
+/// Takes "fp16" or "int8".
+Weights parse_weights(std::string_view name);
+
 struct SaveOptions {
   /// The ONNX opset. Default: the lowest that holds the model.
   std::optional<int> opset;
+  Weights weights = Weights::Kept;
+};
+
+/// What the integers of an input or output stand for: scale * (integer - zero_point).
+struct PortScale {
+  float scale = 1;
+  int32_t zero_point = 0;
 };
 
 /// A network, float or quantized. It never changes, and copies share their weights.
@@ -54,6 +74,9 @@ class Model {
 
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
+  /// By name, for the inputs and outputs that are quantized.
+  std::map<std::string, PortScale> input_scales() const;
+  std::map<std::string, PortScale> output_scales() const;
   /// In running order, after simplification, and without the nodes that only carry scales.
   std::vector<Layer> layers() const;
   /// Needs no GPU. Throws as `Engine` does for a model that cannot run.
@@ -69,6 +92,10 @@ class Model {
   /// Writes the format that the suffix names. `path` is replaced whole or not at all.
   void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
 
+  /// A quantized model whose float inputs and outputs have these types instead, with the scales
+  /// that it already has there. Throws InputError for one that has none.
+  Model with_io(quantizer::Io inputs, quantizer::Io outputs) const;
+
   const Graph& graph() const { return *graph_; }
 
  private:
@@ -82,11 +109,20 @@ struct LoadOptions {
   /// The names of the tensors at which to cut the graph. Default: its own inputs and outputs.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  /// Of a SavedModel or a .tflite. Default: "serving_default", or the only one.
+  std::string signature;
 };
 
-/// Reads an ONNX file and simplifies its graph. Nodes that cannot run do not make it fail: see
-/// `Model::unsupported`.
+/// Reads a .onnx, a .tflite, a SavedModel folder or a frozen .pb, and simplifies its graph. Nodes
+/// that cannot run do not make it fail: see `Model::unsupported`.
 Model load(const std::filesystem::path& path, const LoadOptions& options = {});
+
+/// The keys that `LoadOptions::signature` can take for a model. Empty if it has no signatures.
+std::vector<std::string> signatures(const std::filesystem::path& path);
+
+/// Writes one .tflite with a signature for each model, which stores equal weights once.
+void save_signatures(const std::vector<std::pair<std::string, Model>>& models,
+                     const std::filesystem::path& path, const SaveOptions& options = {});
 
 /// Throws if `Model::save` would refuse `path`, so that a long job can fail before it starts.
 void require_savable(const std::filesystem::path& path);

@@ -2,7 +2,7 @@
 #include "octavo/data/pipeline.h"
 
 #include "data/pictures.h"
-#include "octavo/data/readers/checksum.h"
+#include "octavo/base/checksum.h"
 #include "support/errors.h"
 #include "support/temporary_folder.h"
 

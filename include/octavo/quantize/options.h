@@ -18,10 +18,17 @@ enum class Effort : uint8_t {
   Full,  ///< All accuracy recovery.
 };
 
+/// The type of a quantized model's inputs or outputs, where the float model's is float.
+enum class Io : uint8_t { Float, Int8, UInt8, Int16 };
+
+enum class Activations : uint8_t { Int8, Int16 };
+
 // These take the words that users type. They throw UnsupportedError for a choice that Octavo knows
 // of but does not have, and InputError, with the choices, for any other.
 Method parse_method(std::string_view name);
 Effort parse_effort(std::string_view name);
+Io parse_io(std::string_view name);
+Activations parse_activations(std::string_view name);
 
 using octavo::to_string;  // The two below would hide it.
 std::string to_string(Method method);
@@ -40,6 +47,12 @@ struct Options {
   std::vector<std::string> keep_float;
   /// Fail rather than leave a layer in float.
   bool strict = false;
+  Activations activations = Activations::Int8;
+  /// Default: Float, or the activations' type for "tflite-micro". An integer type implies `strict`.
+  std::optional<Io> input_type;
+  std::optional<Io> output_type;
+  /// Give each part of a concatenated output an output of its own, if they cannot share a scale.
+  bool split_outputs = false;
 };
 
 }  // namespace octavo::quantizer

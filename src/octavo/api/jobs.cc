@@ -10,6 +10,7 @@
 #include "octavo/base/error.h"
 #include "octavo/data/open.h"
 #include "octavo/formats/numpy/npz_writer.h"
+#include "octavo/ir/metadata.h"
 #include "octavo/ir/verify.h"
 #include "octavo/quantize/quantize.h"
 #include "octavo/quantize/runner.h"
@@ -18,8 +19,6 @@
 
 namespace octavo {
 namespace {
-
-constexpr auto kPreprocessingKey = "octavo.preprocessing";
 
 /// Has images prepared as `metadata` says, unless the options already know how.
 void use_stored_preprocessing(const std::map<std::string, std::string>& metadata,

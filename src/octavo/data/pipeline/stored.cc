@@ -5,8 +5,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "octavo/base/checksum.h"
 #include "octavo/base/error.h"
-#include "octavo/data/readers/checksum.h"
 #include "octavo/data/readers/text.h"
 
 namespace octavo::data {

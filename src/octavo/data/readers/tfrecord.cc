@@ -6,8 +6,8 @@
 #include <memory>
 #include <protozero/pbf_reader.hpp>
 
+#include "octavo/base/checksum.h"
 #include "octavo/base/error.h"
-#include "octavo/data/readers/checksum.h"
 #include "octavo/data/readers/text.h"
 
 namespace octavo::data {
@@ -30,8 +30,7 @@ T number_at(std::string_view bytes, size_t offset) {
 /// Whether the last four bytes are the masked checksum of the others.
 bool is_intact(std::string_view bytes) {
   const size_t size = bytes.size() - sizeof(uint32_t);
-  return std::rotr(crc32c(bytes.substr(0, size)), 15) + 0xa282ead8 ==
-         number_at<uint32_t>(bytes, size);
+  return masked(crc32c(bytes.substr(0, size))) == number_at<uint32_t>(bytes, size);
 }
 
 [[noreturn]] void refuse(const Archive& file, uint64_t offset, std::string_view problem) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "octavo/base/error.h"
+#include "octavo/formats/common/wire.h"
 #include "octavo/formats/onnx/read/foreign_file.h"
-#include "octavo/formats/onnx/read/wire.h"
 
 namespace octavo::onnx {
 namespace {

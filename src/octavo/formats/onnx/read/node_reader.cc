@@ -7,8 +7,6 @@
 
 namespace octavo::onnx {
 
-DType widened(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
-
 NodeReader::NodeReader(Builder& builder, const NodeMessage& node, int opset, Attributes attributes,
                        std::vector<std::optional<Input>> inputs, const std::filesystem::path& model)
     : builder_(builder),
@@ -146,32 +144,6 @@ void NodeReader::expect_all_read() const {
       unsupported("input {} is not supported", index + 1);
     }
   }
-}
-
-int resolve_axis(int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank) fail("axis {} is out of range for {} axes", axis, rank);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
-
-std::vector<int> resolve_axes(const std::vector<int64_t>& axes, int rank) {
-  std::vector<int> resolved;
-  resolved.reserve(axes.size());
-  for (const int64_t axis : axes) resolved.push_back(resolve_axis(axis, rank));
-  return resolved;
-}
-
-std::vector<int> sorted_axes(const std::vector<int64_t>& axes, int rank) {
-  const std::vector<int> resolved = resolve_axes(axes, rank);
-  const std::set<int> unique(resolved.begin(), resolved.end());
-  return {unique.begin(), unique.end()};
-}
-
-int64_t fixed_size(Term x, int axis) {
-  if (!x.dim(axis).is_constant()) {
-    unsupported("it needs a fixed size on axis {} of {}; pin the model's open sizes with --shape",
-                axis, to_string(x.fact().shape()));
-  }
-  return x.dim(axis).constant();
 }
 
 }  // namespace octavo::onnx

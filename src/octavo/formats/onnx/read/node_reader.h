@@ -7,15 +7,13 @@
 #include <string_view>
 #include <vector>
 
+#include "octavo/formats/common/axes.h"
+#include "octavo/formats/common/ports.h"
 #include "octavo/formats/onnx/read/messages.h"
-#include "octavo/formats/onnx/read/term.h"
 
 namespace octavo::onnx {
 
 using Attributes = std::map<std::string_view, const Attribute*>;
-
-/// The type that values of a file's type are computed in: float32 for the 16-bit floats.
-DType widened(DType dtype);
 
 /// One foreign node, as the function that translates it sees it. It notes what has been asked for,
 /// so that an attribute or input that nothing asked for is refused instead of ignored.
@@ -90,13 +88,5 @@ class NodeReader {
   std::set<int> inputs_read_;
   std::map<int, DType> float_types_;
 };
-
-/// An axis that may count from the end, as one that does not.
-int resolve_axis(int64_t axis, int rank);
-std::vector<int> resolve_axes(const std::vector<int64_t>& axes, int rank);
-/// `resolve_axes`, ascending and each once.
-std::vector<int> sorted_axes(const std::vector<int64_t>& axes, int rank);
-/// A size that the translation depends on. Throws UnsupportedError if it is open.
-int64_t fixed_size(Term x, int axis);
 
 }  // namespace octavo::onnx

@@ -16,31 +16,6 @@ DType port_type(const Declaration& port) {
   return dtype_of_code(port.type_code);
 }
 
-Shape pinned_shape(const Shape& declared, const Shape& pinned) {
-  Shape shape = pinned;
-  bool fits = declared.size() == pinned.size();
-  for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
-    if (shape[axis] == kOpen) shape[axis] = declared[axis];
-    fits = declared[axis] == kOpen || declared[axis] == shape[axis];
-  }
-  if (!fits) {
-    fail("the shape {} does not fit the model's {}; --shape can only set open sizes",
-         to_string(pinned), to_string(declared));
-  }
-  return shape;
-}
-
-Shape input_shape(const Declaration& input, const ReadOptions& options) {
-  const auto pinned = options.shapes.find(std::string(input.name));
-  if (pinned != options.shapes.end()) {
-    return input.shape ? pinned_shape(*input.shape, pinned->second) : pinned->second;
-  }
-  if (!input.shape) {
-    unsupported("the file gives it no shape; set one, as in --shape {}=1x3x224x224", input.name);
-  }
-  return *input.shape;
-}
-
 /// Only the names of sizes that are still open.
 std::vector<std::string> dim_names(const Declaration& port, const Shape& shape) {
   if (port.dim_names.size() != shape.size()) return {};
@@ -53,10 +28,7 @@ std::vector<std::string> dim_names(const Declaration& port, const Shape& shape) 
 
 Binding add_input(const Declaration& input, const ReadOptions& options, Builder& builder) {
   const DType dtype = port_type(input);
-  const Shape shape = input_shape(input, options);
-  Shape smallest = shape;
-  std::ranges::replace(smallest, kOpen, 1);
-  element_count(smallest);  // Refuses negative and absurd sizes.
+  const Shape shape = input_shape(input.name, input.shape, options.shapes);
   const ValueId value =
       builder.graph().add_input(std::string(input.name), dtype, shape, dim_names(input, shape));
   builder.set_scope(fmt::format("{}/widened", input.name));
@@ -65,17 +37,13 @@ Binding add_input(const Declaration& input, const ReadOptions& options, Builder&
 
 Bindings add_inputs(const GraphMessage& graph, const ReadOptions& options, Builder& builder) {
   Bindings inputs;
-  std::string names;
+  std::vector<std::string> names;
   for (const Declaration& input : graph.inputs) {
     if (graph.initializers.contains(input.name)) continue;
-    names += fmt::format("{}'{}'", names.empty() ? "" : ", ", input.name);
+    names.emplace_back(input.name);
     inputs.try_emplace(input.name);
   }
-  for (const auto& [name, shape] : options.shapes) {
-    if (!inputs.contains(name)) {
-      fail("a shape is given for '{}', but the model's inputs are {}", name, names);
-    }
-  }
+  require_known_inputs(options.shapes, names);
   for (const Declaration& input : graph.inputs) {
     if (!inputs.contains(input.name)) continue;
     inputs[input.name] = with_context(fmt::format("input '{}'", input.name),

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "octavo/base/file.h"
-#include "octavo/formats/onnx/read/wire.h"
+#include "octavo/formats/common/wire.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::onnx {

@@ -30,13 +30,6 @@ OpTable spatial_ops();
 
 // Shared by several families.
 
-/// A vector with an entry for each axis: from `values` for those in `axes`, else from `defaults`.
-Term spread_over_axes(Term values, const std::vector<int>& axes, Term defaults);
-/// `x` with the axes from `begin` up to `end` made into one.
-Term merge_axes(Term x, int begin, int end);
-/// The number of axes after the batch and the channels. Throws UnsupportedError unless it is 1
-/// to 3.
-int spatial_rank(Term x);
 /// Softmax and its relatives: `apply(x, axis)`, over all axes from "axis" on before opset 13.
 Term over_softmax_axis(NodeReader& node, Term (*apply)(Term x, int axis));
 

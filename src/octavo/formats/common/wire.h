@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-namespace octavo::onnx {
+namespace octavo {
 
 /// Steps through the fields of one message.
 class Fields {
@@ -40,4 +40,4 @@ class Fields {
 /// Removes one variable-length integer from the front of `bytes`.
 int64_t take_varint(std::string_view& bytes);
 
-}  // namespace octavo::onnx
+}  // namespace octavo

@@ -1,12 +1,11 @@
-#include "octavo/formats/onnx/read/wire.h"
+#include "octavo/formats/common/wire.h"
 
 #include <cstring>
 #include <protozero/pbf_reader.hpp>
 
 #include "octavo/base/error.h"
-#include "octavo/formats/onnx/format.h"
 
-namespace octavo::onnx {
+namespace octavo {
 namespace {
 
 using protozero::pbf_wire_type;
@@ -76,8 +75,8 @@ void Fields::append_to(std::vector<float>& list) const {
 std::pair<std::string_view, std::string_view> Fields::entry() const {
   std::pair<std::string_view, std::string_view> entry;
   for (Fields fields(bytes()); fields.next();) {
-    if (fields.number() == field::entry::kKey) entry.first = fields.bytes();
-    if (fields.number() == field::entry::kValue) entry.second = fields.bytes();
+    if (fields.number() == 1) entry.first = fields.bytes();
+    if (fields.number() == 2) entry.second = fields.bytes();
   }
   return entry;
 }
@@ -93,4 +92,4 @@ int64_t take_varint(std::string_view& bytes) {
   }
 }
 
-}  // namespace octavo::onnx
+}  // namespace octavo

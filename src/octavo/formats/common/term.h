@@ -8,7 +8,7 @@
 
 #include "octavo/passes/builder.h"
 
-namespace octavo::onnx {
+namespace octavo {
 
 class Term;
 using Terms = std::vector<Term>;
@@ -99,4 +99,4 @@ struct Standardized {
 };
 Standardized standardize(Term x, const std::vector<int>& axes, float epsilon);
 
-}  // namespace octavo::onnx
+}  // namespace octavo

@@ -1,10 +1,10 @@
-#include "octavo/formats/onnx/read/term.h"
+#include "octavo/formats/common/term.h"
 
 #include <utility>
 
 #include "octavo/base/error.h"
 
-namespace octavo::onnx {
+namespace octavo {
 
 Dim Term::dim(int axis) const {
   if (axis < 0 || axis >= rank()) {
@@ -124,4 +124,4 @@ Standardized standardize(Term x, const std::vector<int>& axes, float epsilon) {
   return {centred / deviation, mean, deviation};
 }
 
-}  // namespace octavo::onnx
+}  // namespace octavo

@@ -1,9 +1,10 @@
-#include "octavo/data/readers/checksum.h"
+#include "octavo/base/checksum.h"
 
 #include <array>
+#include <bit>
 #include <cstring>
 
-namespace octavo::data {
+namespace octavo {
 namespace {
 
 constexpr auto kRemainders = [] {
@@ -42,4 +43,6 @@ uint32_t crc32c(std::string_view bytes, uint32_t before) {
   return ~sum;
 }
 
-}  // namespace octavo::data
+uint32_t masked(uint32_t crc) { return std::rotr(crc, 15) + 0xa282ead8; }
+
+}  // namespace octavo

@@ -1,0 +1,1 @@
+octavo_module(tensorflow USES formats)

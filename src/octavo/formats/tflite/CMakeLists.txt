@@ -1,0 +1,1 @@
+octavo_module(tflite USES formats)
