@@ -19,6 +19,7 @@ class Term {
   Term(Builder& builder, ValueId id) : builder_(&builder), id_(id) {}
 
   ValueId id() const { return id_; }
+  Builder& builder() const { return *builder_; }
   const Fact& fact() const { return builder_->fact(id_); }
   DType dtype() const { return fact().dtype; }
   int rank() const { return fact().rank(); }
