@@ -1,4 +1,4 @@
-"""The pretrained models that the benchmarks use, and their samples."""
+"""The models that the benchmarks fetch or build, and their samples."""
 
 import argparse
 import sys
@@ -14,6 +14,7 @@ from samples import IMAGENET_RECIPES, Feeds, imagenet_photos, spread
 
 BENCH = Path(__file__).resolve().parent
 TEXT_CALLS = "minilm_calls"
+CALIBRATION_SAMPLES = 100
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,59 @@ class Workload:
                 yield dict(np.load(file))
 
 
+# The smallest member of each family in keras.applications, and the side of its images.
+KERAS_MODELS = {
+    "ResNet50": 224,
+    "MobileNetV2": 224,
+    "MobileNet": 96,
+    "MobileNetV3Small": 96,
+    "EfficientNetB0": 96,
+    "EfficientNetV2B0": 96,
+    "ConvNeXtTiny": 64,
+    "ResNet50V2": 64,
+    "DenseNet121": 64,
+    "InceptionV3": 107,
+    "Xception": 71,
+    "VGG16": 64,
+    "VGG19": 32,
+    "NASNetMobile": 64,
+    "InceptionResNetV2": 107,
+}
+# These have their usual size and their softmax. The others give logits.
+TIMED_KERAS_MODELS = ["ResNet50", "MobileNetV2"]
+
+
+@dataclass(frozen=True)
+class KerasFiles:
+    """What keras_models.py leaves in a folder."""
+
+    folder: Path
+
+    @property
+    def archive(self) -> Path:
+        return self.folder / "model.keras"
+
+    @property
+    def saved_model(self) -> Path:
+        return self.folder / "saved_model"
+
+    @property
+    def calibration(self) -> Path:
+        return self.folder / "calibration.npy"
+
+    @property
+    def input(self) -> Path:
+        return self.folder / "input.npy"
+
+    @property
+    def expected(self) -> Path:
+        return self.folder / "expected.npy"
+
+
+def keras_files(cache: Path, name: str) -> KerasFiles:
+    return KerasFiles(cache / "keras" / name)
+
+
 def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
@@ -91,6 +145,14 @@ def export_missing(cache: Path, names: Iterable[str]) -> None:
     if missing := [name for name in names if not model_path(cache, name).exists()]:
         progress(f"exporting {', '.join(missing)} to {cache}")
         run([sys.executable, BENCH / "models.py", cache, "--models", *missing])
+
+
+def build_missing(data: Path, cache: Path, names: Iterable[str]) -> None:
+    """As `export_missing`, for KERAS_MODELS."""
+    if missing := [name for name in names if not keras_files(cache, name).folder.exists()]:
+        progress(f"building {', '.join(missing)} in {cache}")
+        folders = ["--data", data, "--cache", cache]
+        run([sys.executable, BENCH / "keras_models.py", *folders, "--models", *missing])
 
 
 @contextmanager
