@@ -34,7 +34,10 @@ class CommandLine {
     command_->footer("Example:\n  " + example);
     command_->callback([&arguments = arguments_, command] { arguments.command = command; });
     heading_ = "Options";
-    value("MODEL", " ", "An ONNX file", text_into(arguments_.model))->required();
+    value("MODEL", " ",
+          "A .onnx, a .tflite, a SavedModel folder, a frozen .pb,\nor a Keras .keras or .h5",
+          text_into(arguments_.model))
+        ->required();
     flag("--json", "Print the result as one JSON object", arguments_.json);
   }
 
@@ -110,18 +113,24 @@ void add_precision_option(CommandLine& line, Resources& resources) {
              parsed_into(resources.precision, parse_precision));
 }
 
-void add_load_options(CommandLine& line, LoadOptions& load) {
+void add_load_options(CommandLine& line, Arguments& arguments) {
+  LoadOptions& load = arguments.load;
   line.heading("Model");
+  line.value("--signature", "KEY", "Of a SavedModel or .tflite. Default: serving_default",
+             text_into(load.signature));
   line.repeatable("--shape", "NAME=SIZES", "Pin an input's open sizes, as in x=1x3x224x224",
                   assigned_in(load.shapes, "x=1x3x224x224", parse_shape));
   line.repeatable("--inputs", "NAME,...", "Start the graph at these tensors",
                   names_into(load.inputs));
   line.repeatable("--outputs", "NAME,...", "End the graph at these tensors",
                   names_into(load.outputs));
+  line.flag("--allow-code", "Let a Keras file run the code that it holds (Lambda layers)",
+            arguments.allow_code);
 }
 
 void add_output_options(CommandLine& line, Arguments& arguments, int oldest_opset) {
-  line.value("-o,--output", "OUT", "The .onnx file to write (required)", text_into(arguments.out))
+  line.value("-o,--output", "OUT", "The .onnx or .tflite file to write (required)",
+             text_into(arguments.out))
       ->required();
   line.value("--opset", "N", "Its ONNX opset. Default: the lowest that holds the model",
              integer_into(arguments.save.opset, oldest_opset, onnx::kNewestOpset));
@@ -173,8 +182,10 @@ void add_quantize(CommandLine& line, Arguments& arguments) {
                    "How many to calibrate on, spread over the data.\nDefault: up to 256",
                    recipe.samples);
   line.heading("Recipe");
-  line.value("--target", "NAME", "Whose rules the scales follow. Default: onnx",
-             text_into(recipe.target));
+  line.value(
+      "--target", "NAME",
+      "Whose rules the scales follow: onnx, tflite or\ntflite-micro. Default: by OUT's suffix",
+      text_into(arguments.target));
   line.value("--method", "NAME",
              "How ranges are chosen: auto (default), minmax,\npercentile or mse",
              parsed_into(recipe.method, quantizer::parse_method));
@@ -190,7 +201,7 @@ void add_quantize(CommandLine& line, Arguments& arguments) {
   line.value("--eval-data", "DATA", "What to check on. Default: samples held out of --data",
              text_into(arguments.eval_data));
   add_label_options(line, arguments.data_options);
-  add_load_options(line, arguments.load);
+  add_load_options(line, arguments);
 }
 
 void add_run(CommandLine& line, Arguments& arguments) {
@@ -205,7 +216,7 @@ void add_run(CommandLine& line, Arguments& arguments) {
   add_precision_option(line, arguments.resources);
   add_data_options(line, arguments, "How many to use, spread over the data. Default: all",
                    arguments.data_options.samples);
-  add_load_options(line, arguments.load);
+  add_load_options(line, arguments);
 }
 
 void add_eval(CommandLine& line, Arguments& arguments) {
@@ -218,7 +229,7 @@ void add_eval(CommandLine& line, Arguments& arguments) {
   add_data_options(line, arguments, "How many to use, spread over the data. Default: all",
                    arguments.data_options.samples);
   add_label_options(line, arguments.data_options);
-  add_load_options(line, arguments.load);
+  add_load_options(line, arguments);
 }
 
 void add_bench(CommandLine& line, Arguments& arguments) {
@@ -232,7 +243,7 @@ void add_bench(CommandLine& line, Arguments& arguments) {
       ->excludes(seconds);
   add_resource_options(line, options.resources);
   add_precision_option(line, options.resources);
-  add_load_options(line, options.load);
+  add_load_options(line, arguments);
 }
 
 void add_inspect(CommandLine& line, Arguments& arguments) {
@@ -242,14 +253,17 @@ void add_inspect(CommandLine& line, Arguments& arguments) {
   line.value("--device", "cpu|cuda", "With cuda, show where each layer runs. Needs no GPU",
              parsed_into(arguments.resources.device, parse_device));
   add_precision_option(line, arguments.resources);
-  add_load_options(line, arguments.load);
+  add_load_options(line, arguments);
 }
 
 void add_convert(CommandLine& line, Arguments& arguments) {
-  line.command(Command::Convert, "convert", "Write a model again, simplified, cut or pinned",
-               "octavo convert model.onnx --shape x=1x3x224x224 --opset 17 -o fixed.onnx");
+  line.command(Command::Convert, "convert",
+               "Change a model's format, keeping its precision and scales",
+               "octavo convert saved_model --weights fp16 -o half.tflite");
   add_output_options(line, arguments, onnx::kOldestOpset);
-  add_load_options(line, arguments.load);
+  line.value("--weights", "fp16|int8", "Store float weights smaller. Activations stay float",
+             parsed_into(arguments.save.weights, parse_weights));
+  add_load_options(line, arguments);
 }
 
 /// Makes "--mean 1 2 3" mean "--mean 1,2,3". A greedy option would swallow a MODEL after it.

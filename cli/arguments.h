@@ -20,6 +20,7 @@ struct Arguments {
 
   std::filesystem::path model;
   LoadOptions load;
+  bool allow_code = false;
   Resources resources;
 
   std::filesystem::path data;
@@ -31,6 +32,7 @@ struct Arguments {
   SaveOptions save;
 
   quantizer::Options recipe;
+  std::optional<std::string> target;
   BenchmarkOptions benchmark;
   bool graph = false;
 };

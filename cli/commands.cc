@@ -1,12 +1,16 @@
 #include "commands.h"
 
+#include <algorithm>
 #include <new>
 #include <optional>
 #include <system_error>
 
 #include "arguments.h"
+#include "octavo/api/files.h"
 #include "octavo/api/json.h"
 #include "octavo/base/error.h"
+#include "octavo/formats/common/signatures.h"
+#include "octavo/ir/verify.h"
 #include "reports.h"
 #include "signals.h"
 #include "terminal.h"
@@ -40,9 +44,45 @@ void refuse_overwriting_inputs(const Arguments& arguments) {
   if (arguments.eval_data) refuse(*arguments.eval_data, "data");
 }
 
-Model load_for_saving(const Arguments& arguments) {
-  without_interruption([&] { require_savable(arguments.out); });
-  return load(arguments.model, arguments.load);
+/// A command line, and what its command works with.
+struct Call {
+  const Arguments& arguments;
+  const Loader& load_keras;
+  Progress progress;
+
+  bool needs_keras(const std::filesystem::path& path) const {
+    return load_keras && is_keras_file(path);
+  }
+  Model load(const std::filesystem::path& path, const LoadOptions& options) const {
+    return needs_keras(path) ? load_keras(path, options, arguments.allow_code)
+                             : octavo::load(path, options);
+  }
+  Model load() const { return load(arguments.model, arguments.load); }
+  Data data() const { return {arguments.data, arguments.data_options}; }
+};
+
+void require_output(const Arguments& arguments) {
+  without_interruption([&] { require_savable(arguments.out, arguments.save); });
+}
+
+/// The signatures of a model that has several, unless the user has narrowed it down.
+std::vector<std::string> unchosen_signatures(const Arguments& arguments) {
+  const LoadOptions& load = arguments.load;
+  if (!load.signature.empty() || !load.inputs.empty() || !load.outputs.empty()) return {};
+  std::vector<std::string> keys = signatures(arguments.model);
+  if (keys.size() < 2) keys.clear();
+  return keys;
+}
+
+Model load_for_saving(const Call& call) {
+  require_output(call.arguments);
+  Model model = call.load();
+  if (const size_t count = unchosen_signatures(call.arguments).size(); count > 0) {
+    print_message(fmt::format(
+        "octavo: taking '{}' of the model's {} signatures; --signature chooses another\n",
+        kDefaultSignature, count));
+  }
+  return model;
 }
 
 std::string save(const Arguments& arguments, const Model& model) {
@@ -50,44 +90,85 @@ std::string save(const Arguments& arguments, const Model& model) {
   return show_output(arguments);
 }
 
-std::string quantize_command(const Arguments& arguments, const Progress& progress) {
-  const Model model =
-      quantize(load_for_saving(arguments), {arguments.data, arguments.data_options},
-               {arguments.recipe, arguments.eval_data, arguments.resources, progress});
+std::string quantize_command(const Call& call) {
+  const Arguments& arguments = call.arguments;
+  QuantizeOptions options{arguments.recipe, arguments.eval_data, arguments.resources,
+                          call.progress};
+  options.recipe.target =
+      arguments.target.value_or(is_tflite_name(arguments.out) ? "tflite" : "onnx");
+  const Model model = quantize(load_for_saving(call), call.data(), options);
   const std::string saved = save(arguments, model);
   return show(arguments, model.report().value()) + saved;
 }
 
-std::string convert_command(const Arguments& arguments) {
-  const Model model = load_for_saving(arguments);
+/// A .tflite can hold every signature of the source.
+std::string convert_signatures(const Call& call, const std::vector<std::string>& keys) {
+  const Arguments& arguments = call.arguments;
+  require_output(arguments);
+  std::vector<std::pair<std::string, Model>> models;
+  LoadOptions options = arguments.load;
+  for (const std::string& key : keys) {
+    options.signature = key;
+    with_context(fmt::format("signature '{}' (--signature converts only one)", key), [&] {
+      require_supported(
+          models.emplace_back(key, call.load(arguments.model, options)).second.graph());
+    });
+  }
+  without_interruption([&] { save_signatures(models, arguments.out, arguments.save); });
+  const auto main = std::ranges::find(keys, kDefaultSignature);
+  const Model& shown = models[main == keys.end() ? 0 : main - keys.begin()].second;
+  return arguments.json ? to_json(shown, /*with_graph=*/false) : show_output(arguments);
+}
+
+std::string convert_command(const Call& call) {
+  const Arguments& arguments = call.arguments;
+  if (is_tflite_name(arguments.out)) {
+    const std::vector<std::string> keys = unchosen_signatures(arguments);
+    if (!keys.empty()) return convert_signatures(call, keys);
+  }
+  const Model model = load_for_saving(call);
   const std::string saved = save(arguments, model);
   return arguments.json ? to_json(model, /*with_graph=*/false) : saved;
 }
 
-std::string run_command(const Arguments& arguments, const Progress& progress) {
-  const Engine engine(load(arguments.model, arguments.load), arguments.resources);
+std::string run_command(const Call& call) {
+  const Arguments& arguments = call.arguments;
+  const Engine engine(call.load(), arguments.resources);
   RunResult result;
-  without_interruption([&] {
-    result = run_to_file(engine, {arguments.data, arguments.data_options}, arguments.out, progress);
-  });
+  without_interruption(
+      [&] { result = run_to_file(engine, call.data(), arguments.out, call.progress); });
   return show(arguments, result) + show_output(arguments);
 }
 
-std::string eval_command(const Arguments& arguments, const Progress& progress) {
-  const Model model = load(arguments.model, arguments.load);
-  EvaluateOptions options{.resources = arguments.resources, .progress = progress};
-  if (arguments.against) options.against = load(*arguments.against, arguments.load);
-  return show(arguments, evaluate(model, {arguments.data, arguments.data_options}, options));
+std::string eval_command(const Call& call) {
+  const Arguments& arguments = call.arguments;
+  // --signature is for whichever of the two models has signatures.
+  const auto load_beside = [&](const std::filesystem::path& path,
+                               const std::filesystem::path& other) {
+    LoadOptions load = arguments.load;
+    if (!load.signature.empty() && signatures(path).empty() && !signatures(other).empty()) {
+      load.signature.clear();
+    }
+    return call.load(path, load);
+  };
+  const Model model = load_beside(arguments.model, arguments.against.value_or(arguments.model));
+  EvaluateOptions options{.resources = arguments.resources, .progress = call.progress};
+  if (arguments.against) options.against = load_beside(*arguments.against, arguments.model);
+  return show(arguments, evaluate(model, call.data(), options));
 }
 
-std::string bench_command(const Arguments& arguments, const Progress& progress) {
+std::string bench_command(const Call& call) {
+  const Arguments& arguments = call.arguments;
   BenchmarkOptions options = arguments.benchmark;
-  options.progress = progress;
-  return show(arguments, benchmark(arguments.model, options));
+  options.load = arguments.load;
+  options.progress = call.progress;
+  return show(arguments, call.needs_keras(arguments.model) ? benchmark(call.load(), options)
+                                                           : benchmark(arguments.model, options));
 }
 
-std::string inspect_command(const Arguments& arguments) {
-  const Model model = load(arguments.model, arguments.load);
+std::string inspect_command(const Call& call) {
+  const Arguments& arguments = call.arguments;
+  const Model model = call.load();
   const Resources& resources = arguments.resources;
   std::optional<DeviceMap> devices;
   // A model that cannot run has no map, and the list of what stops it is what the user needs.
@@ -100,20 +181,21 @@ std::string inspect_command(const Arguments& arguments) {
   return printable_lines(model.text()) + (devices ? to_text(*devices) : "");
 }
 
-std::string execute(const Arguments& arguments) {
+std::string execute(const Arguments& arguments, const Loader& load_keras) {
   refuse_overwriting_inputs(arguments);
   ProgressDisplay display;
   const Progress progress = [&](std::string_view stage, int64_t done, int64_t total) {
     throw_if_interrupted();
     display.update(stage, done, total);
   };
+  const Call call{arguments, load_keras, progress};
   switch (arguments.command) {
-    case Command::Quantize: return quantize_command(arguments, progress);
-    case Command::Convert: return convert_command(arguments);
-    case Command::Run: return run_command(arguments, progress);
-    case Command::Eval: return eval_command(arguments, progress);
-    case Command::Bench: return bench_command(arguments, progress);
-    case Command::Inspect: return inspect_command(arguments);
+    case Command::Quantize: return quantize_command(call);
+    case Command::Convert: return convert_command(call);
+    case Command::Run: return run_command(call);
+    case Command::Eval: return eval_command(call);
+    case Command::Bench: return bench_command(call);
+    case Command::Inspect: return inspect_command(call);
     case Command::Help: break;
   }
   return arguments.help;
@@ -121,11 +203,11 @@ std::string execute(const Arguments& arguments) {
 
 }  // namespace
 
-int run(const std::vector<std::string>& words) {
+int run(const std::vector<std::string>& words, const Loader& load_keras) {
   handle_signals();
   reserve_standard_streams();
   try {
-    print_result(execute(parse_arguments(words)));
+    print_result(execute(parse_arguments(words), load_keras));
     return 0;
   } catch (const std::bad_alloc&) {
     print_message("octavo: error: out of memory; use smaller shapes or fewer threads\n");

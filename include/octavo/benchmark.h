@@ -66,5 +66,7 @@ struct Benchmark {
 /// An open batch size is 1. Other open sizes are 224 in an input of four or more axes, and 128 in
 /// any other. Integers that pick rows of a table are valid row numbers, and masks are all ones.
 Benchmark benchmark(const std::filesystem::path& path, const BenchmarkOptions& options = {});
+/// The same for a model that is loaded already, so `BenchmarkOptions::load` plays no part.
+Benchmark benchmark(const Model& model, const BenchmarkOptions& options = {});
 
 }  // namespace octavo

@@ -125,6 +125,6 @@ void save_signatures(const std::vector<std::pair<std::string, Model>>& models,
                      const std::filesystem::path& path, const SaveOptions& options = {});
 
 /// Throws if `Model::save` would refuse `path`, so that a long job can fail before it starts.
-void require_savable(const std::filesystem::path& path);
+void require_savable(const std::filesystem::path& path, const SaveOptions& options = {});
 
 }  // namespace octavo

@@ -207,7 +207,8 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(python::translate_error);
   module.attr("version") = std::string(octavo::version());
-  module.def("run_command", &octavo::cli::run);
+  module.def("run_command",
+             [](const std::vector<std::string>& words) { return octavo::cli::run(words); });
   python::bind_options(module);
   python::bind_cuda_array(module);
   python::bind_model(module);

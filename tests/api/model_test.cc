@@ -69,10 +69,34 @@ TEST(Model, RefusesNamesThatItCannotWrite) {
   const std::filesystem::path notes = folder.write("notes.txt", "earlier");
   EXPECT_THAT([&] { model.save(notes); }, throws_with("notes.txt", ".onnx"));
   EXPECT_EQ(read_file(notes), "earlier");
-  EXPECT_THAT([&] { model.save(folder / "a.tflite"); }, throws_with<UnsupportedError>(".onnx"));
+  EXPECT_THAT([&] { model.save(folder / "a.tflite", {.opset = 13}); }, throws_with("opset"));
   EXPECT_THAT([&] { require_savable(folder / "missing/a.onnx"); }, throws_with("missing/a.onnx"));
   require_savable(folder / "a.ONNX");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST(Load, SaysWhatAForeignFileLooksLike) {
+  using std::string_view_literals::operator""sv;
+  const std::vector<std::pair<std::string_view, std::string>> files = {
+      {"", "empty"},
+      {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n", "Git LFS"},
+      {"\n\n<!DOCTYPE html>\n<html>", "HTML"},
+      {"\x89HDF\r\n\x1a\n", "Keras"},
+      {"PK\x03\x04\0\0"sv, "PyTorch"},
+      {"\x80\x02\x8a\nl", "PyTorch"},
+      {"\xff\xd8\xff\xe0", "JPEG"},
+      {"\x08\x01\x12\x02\n\0"sv, "SavedModel"},
+      {"node {\n  name: \"x\"\n", "as text"},
+  };
+  const TemporaryFolder folder;
+  for (const char* name : {"model.onnx", "model.tflite", "model.pb"}) {
+    for (const auto& file : files) {
+      EXPECT_THAT([&] { load(folder.write(name, file.first)); }, throws_with(name, file.second));
+    }
+  }
+  EXPECT_THAT([&] { load(folder.write("graph.onnx", "\n\x10\n\x01x\x12\x0bPlaceholder")); },
+              throws_with("TensorFlow graph", ".pb"));
+  EXPECT_THAT([&] { load(folder.write("hello.onnx", "hello")); }, throws_with("something else"));
 }
 
 TEST(Quantize, StopsWhenProgressThrows) {

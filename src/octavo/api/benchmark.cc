@@ -138,12 +138,8 @@ size_t peak_memory_bytes() {
   return kilobytes * 1024;
 }
 
-}  // namespace
-
-Benchmark benchmark(const std::filesystem::path& path, const BenchmarkOptions& options) {
-  check(options);
-  const Clock::time_point start = Clock::now();
-  const Engine engine(load(path, options.load), options.resources);
+/// Loading began at `start`.
+Benchmark measure(const Engine& engine, Clock::time_point start, const BenchmarkOptions& options) {
   Benchmark result{.inputs = engine.inputs(),
                    .threads = engine.threads(),
                    .isa = engine.isa(),
@@ -179,6 +175,21 @@ Benchmark benchmark(const std::filesystem::path& path, const BenchmarkOptions& o
   }
   result.peak_memory_bytes = peak_memory_bytes();
   return result;
+}
+
+}  // namespace
+
+Benchmark benchmark(const std::filesystem::path& path, const BenchmarkOptions& options) {
+  check(options);
+  const Clock::time_point start = Clock::now();
+  const Engine engine(load(path, options.load), options.resources);
+  return measure(engine, start, options);
+}
+
+Benchmark benchmark(const Model& model, const BenchmarkOptions& options) {
+  check(options);
+  const Clock::time_point start = Clock::now();
+  return measure(Engine(model, options.resources), start, options);
 }
 
 }  // namespace octavo

@@ -1,3 +1,4 @@
+// What a path holds, going by its name.
 #pragma once
 
 #include <filesystem>
@@ -7,5 +8,10 @@ namespace octavo {
 
 /// The suffix with its dot, in lower case.
 std::string suffix_of(const std::filesystem::path& path);
+
+/// Whether only Keras itself can load it.
+bool is_keras_file(const std::filesystem::path& path);
+
+bool is_tflite_name(const std::filesystem::path& path);
 
 }  // namespace octavo

@@ -155,25 +155,6 @@ TEST_F(OnnxFile, LeavesAnEarlierFileWhenWritingFails) {
   EXPECT_EQ(read_file(path_), "earlier");
 }
 
-TEST_F(OnnxFile, SaysWhatAForeignFileLooksLike) {
-  const std::vector<std::pair<std::string_view, std::string>> files = {
-      {"", "empty"},
-      {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n", "Git LFS"},
-      {"\n\n<!DOCTYPE html>\n<html>", "HTML"},
-      {"\x1c\0\0\0TFL3\0\0"sv, "TFLite"},
-      {"\x89HDF\r\n\x1a\n", "Keras"},
-      {"PK\x03\x04\0\0"sv, "PyTorch"},
-      {"\x80\x02\x8a\nl", "PyTorch"},
-      {"\xff\xd8\xff\xe0", "JPEG"},
-      {"\n\x10\n\x01x\x12\x0bPlaceholder", "TensorFlow graph"},
-      {"\x08\x01\x12\x02\n\0"sv, "SavedModel"},
-      {"hello", "something else"},
-  };
-  for (const auto& file : files) {
-    EXPECT_THAT([&] { read_bytes(file.first); }, throws_with("bytes.onnx", file.second));
-  }
-}
-
 TEST_F(OnnxFile, RefusesAFileCutAtAnyLength) {
   onnx::write(small_network(), path_);
   const std::string bytes = read_file(path_);

@@ -4,7 +4,6 @@
 
 #include "octavo/base/error.h"
 #include "octavo/formats/common/wire.h"
-#include "octavo/formats/onnx/read/foreign_file.h"
 
 namespace octavo::onnx {
 namespace {
@@ -184,7 +183,15 @@ ModelMessage parse_model(std::string_view file) {
   try {
     return parse_whole_model(file);
   } catch (const InputError& error) {
-    explain_unreadable(file, error.what());
+    // Every ONNX file that a usual tool wrote starts with the tag of its IR version.
+    if (!file.starts_with('\x08')) {
+      fail("expected an ONNX model, found {} bytes of something else ({})", file.size(),
+           error.what());
+    }
+    fail(
+        "the ONNX model is cut off or damaged: {} (the file has {} bytes); download or export it "
+        "again",
+        error.what(), file.size());
   }
 }
 

@@ -1,0 +1,115 @@
+// Choosing the reader for a path.
+#include <system_error>
+
+#include "octavo/api/files.h"
+#include "octavo/api/foreign_file.h"
+#include "octavo/api/in_memory.h"
+#include "octavo/base/error.h"
+#include "octavo/base/file.h"
+#include "octavo/formats/common/signatures.h"
+#include "octavo/formats/onnx/onnx.h"
+#include "octavo/formats/tflite/tflite.h"
+#include "octavo/passes/passes.h"
+
+namespace octavo {
+namespace {
+
+namespace fs = std::filesystem;
+
+enum class Format : uint8_t { Onnx, Tflite, SavedModel, FrozenGraph, Keras, PyTorch };
+
+bool is_folder(const fs::path& path) {
+  std::error_code unreadable;  // The reader says why.
+  return fs::is_directory(path, unreadable);
+}
+
+Format format_of(const fs::path& path) {
+  if (is_folder(path)) return Format::SavedModel;
+  const MappedFile file(path);
+  if (path.filename() == "saved_model.pb") return Format::SavedModel;
+  // TFLite files also go by .lite, .bin and more, and only they say what they are.
+  if (is_tflite_name(path) || file.bytes().substr(0, 8).ends_with("TFL3")) return Format::Tflite;
+  if (is_keras_file(path)) return Format::Keras;
+  const std::string suffix = suffix_of(path);
+  if (suffix == ".pb") return Format::FrozenGraph;
+  return suffix == ".pt" || suffix == ".pth" ? Format::PyTorch : Format::Onnx;
+}
+
+fs::path saved_model_folder(const fs::path& path) {
+  if (is_folder(path)) return path;
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+std::string quoted(const fs::path& path) { return fmt::format("'{}'", path.string()); }
+
+/// A reader knows only its own format, so its complaint about another would mislead.
+template <class Read>
+auto read_as(std::string_view kind, const fs::path& path, const Read& read) {
+  try {
+    return read();
+  } catch (const InputError&) {
+    const MappedFile file(path);
+    with_context(quoted(path), [&] { refuse_foreign_file(file.bytes(), kind); });
+    throw;
+  }
+}
+
+tensorflow::ReadOptions for_tensorflow(const LoadOptions& options) {
+  return {options.shapes, options.signature, options.inputs, options.outputs};
+}
+
+Graph read_graph(const fs::path& path, const LoadOptions& options) {
+  const auto cut_as_asked = [&](const Graph& graph) {
+    return with_context(quoted(path), [&] { return cut(graph, options.inputs, options.outputs); });
+  };
+  const auto refuse_signature = [&] {
+    if (options.signature.empty()) return;
+    with_context(quoted(path), [&] { choose_signature({}, options.signature); });
+  };
+  switch (format_of(path)) {
+    case Format::Onnx:
+      refuse_signature();
+      return cut_as_asked(
+          read_as(kOnnxModel, path, [&] { return onnx::read(path, {options.shapes}); }));
+    case Format::Tflite:
+      return cut_as_asked(read_as(kTfliteModel, path, [&] {
+        return tflite::read(path, {options.shapes, options.signature});
+      }));
+    case Format::FrozenGraph:
+      refuse_signature();
+      return read_as(kFrozenGraph, path,
+                     [&] { return tensorflow::read_frozen_graph(path, for_tensorflow(options)); });
+    case Format::SavedModel:
+      return tensorflow::read_saved_model(saved_model_folder(path), for_tensorflow(options));
+    case Format::Keras:
+      unsupported(
+          "{} is a Keras model, which only Keras can load; use the octavo command of the Python "
+          "package, or export a SavedModel with model.export",
+          quoted(path));
+    case Format::PyTorch: break;
+  }
+  unsupported(
+      "{} is a PyTorch file, and loading it could run any code; load it yourself and pass the "
+      "module to octavo.load in Python, or export it with torch.onnx.export",
+      quoted(path));
+}
+
+}  // namespace
+
+Model load(const fs::path& path, const LoadOptions& options) {
+  const Graph graph = read_graph(path, options);
+  return with_context(quoted(path), [&] { return Model(simplify(graph)); });
+}
+
+Model load_function(const tensorflow::Function& function, const LoadOptions& options) {
+  return Model(simplify(tensorflow::read_function(function, for_tensorflow(options))));
+}
+
+std::vector<std::string> signatures(const fs::path& path) {
+  const Format format = format_of(path);
+  if (format == Format::SavedModel) return tensorflow::signatures(saved_model_folder(path));
+  if (format != Format::Tflite) return {};
+  return read_as(kTfliteModel, path, [&] { return tflite::signatures(path); });
+}
+
+}  // namespace octavo
