@@ -44,7 +44,7 @@ need_packages() {
   "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# need_python NAME: brings .venv in step with requirements/NAME.txt.
+# need_python NAME [PIP_OPTION...]: brings $venv in step with requirements/NAME.txt.
 need_python() {
   need_packages python
   # An environment stops working when its folder moves or the system's Python changes.
@@ -54,11 +54,11 @@ need_python() {
     /usr/bin/python3 -m venv --clear "$venv"
     echo "$identity" >"$venv/identity"
   fi
-  wanted=$(requirements common.txt && requirements "$1.txt")
+  wanted=$(requirements common.txt && requirements frameworks.txt && requirements "$1.txt")
   [[ $(cat "$venv/$1.txt" 2>/dev/null) != "$wanted" ]] || return 0
 
   step "Installing the Python packages in requirements/$1.txt"
-  pip_install --requirement "$root/requirements/$1.txt"
+  pip_install --requirement "$root/requirements/$1.txt" "${@:2}"
   echo "$wanted" >"$venv/$1.txt"
 }
 
