@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "octavo/formats/common/recipes/arithmetic.h"
 #include "octavo/formats/onnx/read/ops/ops.h"
 #include "octavo/tensor/elements.h"
 
@@ -14,6 +15,11 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 template <U Kind>
 Terms unary(NodeReader& node) {
   return {node.input(0).unary(Kind)};
+}
+
+template <Term (*Recipe)(Term)>
+Terms formula(NodeReader& node) {
+  return {Recipe(node.input(0))};
 }
 
 template <B Kind>
@@ -77,26 +83,6 @@ Terms shrink(NodeReader& node) {
   return {less(x, x.like(-limit)).select(x + bias, upper).cast(dtype)};
 }
 
-Terms softsign(NodeReader& node) {
-  const Term x = node.input(0);
-  return {x / (x.unary(U::Abs) + 1)};
-}
-
-/// Without the cancellation of exp(x) - 1.
-Terms expm1(NodeReader& node) {
-  const Term x = node.input(0);
-  return {(x / 2).unary(U::Tanh) * (x.unary(U::Exp) + 1)};
-}
-
-/// The quotient corrects for what was lost in rounding 1 + x.
-Terms log1p(NodeReader& node) {
-  const Term x = node.input(0);
-  const Term sum = x + 1;
-  const Term logarithm = sum.unary(U::Log);
-  const Term corrected = equal(sum, x.like(1)).select(x, logarithm * (x / (sum - 1)));
-  return {less(x, x.like(1)).select(corrected, logarithm)};
-}
-
 Terms swish(NodeReader& node) {
   const Term x = node.input(0);
   const float alpha = node.real("alpha", 1);
@@ -140,7 +126,7 @@ Terms is_inf(NodeReader& node) {
   const bool negative = node.flag("detect_negative", true);
   const bool positive = node.flag("detect_positive", true);
   if (!negative && !positive) return {less(x, x)};
-  if (negative && positive) return {equal(x.unary(U::Abs), x.like(kInfinity))};
+  if (negative && positive) return {recipes::is_infinite(x)};
   return {equal(x, x.like(positive ? kInfinity : -kInfinity))};
 }
 
@@ -163,11 +149,6 @@ Terms bit_shift(NodeReader& node) {
     unsupported("only unsigned integers can be shifted");
   const bool right = node.choice("direction", kWords, false);
   return {x.binary(right ? B::ShiftRight : B::ShiftLeft, node.input(1))};
-}
-
-Terms bitwise_not(NodeReader& node) {
-  const Term x = node.input(0);
-  return {x.binary(B::Xor, x.tensor(cast(Tensor::scalar(int64_t{-1}), x.dtype())))};
 }
 
 Terms where(NodeReader& node) { return {node.input(0).select(node.input(1), node.input(2))}; }
@@ -227,7 +208,7 @@ OpTable elementwise_ops() {
       {"Atanh", unary<U::Atanh>},
       {"BitShift", bit_shift},
       {"BitwiseAnd", binary<B::And>},
-      {"BitwiseNot", bitwise_not},
+      {"BitwiseNot", formula<recipes::bitwise_not>},
       {"BitwiseOr", binary<B::Or>},
       {"BitwiseXor", binary<B::Xor>},
       {"Cast", cast_op},
@@ -243,7 +224,7 @@ OpTable elementwise_ops() {
       {"Equal", binary<B::Equal>},
       {"Erf", unary<U::Erf>},
       {"Exp", unary<U::Exp>},
-      {"Expm1", expm1},
+      {"Expm1", formula<recipes::expm1>},
       {"Floor", unary<U::Floor>},
       {"GeGLU", gated<gelu>},
       {"Gelu", gelu},
@@ -259,7 +240,7 @@ OpTable elementwise_ops() {
       {"Less", binary<B::Less>},
       {"LessOrEqual", binary<B::LessEqual>},
       {"Log", unary<U::Log>},
-      {"Log1p", log1p},
+      {"Log1p", formula<recipes::log1p>},
       {"Max", variadic<B::Max>},
       {"Mean", mean},
       {"Min", variadic<B::Min>},
@@ -281,7 +262,7 @@ OpTable elementwise_ops() {
       {"Sin", unary<U::Sin>},
       {"Sinh", unary<U::Sinh>},
       {"Softplus", unary<U::Softplus>},
-      {"Softsign", softsign},
+      {"Softsign", formula<recipes::softsign>},
       {"Sqrt", unary<U::Sqrt>},
       {"Sub", binary<B::Sub>},
       {"Sum", variadic<B::Add>},

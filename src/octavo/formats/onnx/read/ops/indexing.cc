@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "octavo/formats/common/recipes/indexing.h"
 #include "octavo/formats/onnx/read/ops/ops.h"
 
 namespace octavo::onnx {
@@ -62,12 +63,9 @@ Terms non_max_suppression(NodeReader& node) {
        scalar(4, Tensor::scalar(-std::numeric_limits<float>::infinity()))})};
 }
 
-/// Column minus row, for each position in the last two axes.
-Term diagonals(Term x) { return x.indices(x.rank() - 1) - x.indices(x.rank() - 2).unsqueeze({1}); }
-
 Terms trilu(NodeReader& node) {
   const Term x = node.input(0);
-  const Term diagonal = diagonals(x);
+  const Term diagonal = recipes::diagonal_numbers(x);
   const Term k = node.optional_input(1).value_or(diagonal.like(0)).scalar();
   const Term kept = node.flag("upper", true) ? less_equal(k, diagonal) : less_equal(diagonal, k);
   return {kept.select(x, x.like(0))};
@@ -77,7 +75,7 @@ Terms eye_like(NodeReader& node) {
   const DType dtype = dtype_of_code(node.integer("dtype", type_code(node.file_type(0))));
   node.set_float_type(0, dtype);
   const Term k = node.constant(Tensor::scalar(node.integer("k", 0)));
-  return {equal(diagonals(node.input(0)), k).cast(widened(dtype))};
+  return {equal(recipes::diagonal_numbers(node.input(0)), k).cast(widened(dtype))};
 }
 
 Terms one_hot(NodeReader& node) {
@@ -85,12 +83,9 @@ Terms one_hot(NodeReader& node) {
   const Term depth = node.input(1).cast(DType::Int64).scalar();
   const Term values = node.input(2);
   node.set_float_type(0, node.file_type(2));
-  const int rank = indices.rank() + 1;
-  const int axis = node.axis(rank, -1);
   indices = less(indices, indices.like(0)).select(indices + depth, indices);
-  const Term classes = depth.like(0).apply(op::Range{}, {depth, depth.like(1)});
-  return {equal(indices.unsqueeze({axis}), classes.along(axis, rank))
-              .select(values.slice(0, 1, 2), values.slice(0, 0, 1))};
+  return {recipes::one_hot(indices, depth, values.slice(0, 1, 2), values.slice(0, 0, 1),
+                           node.integer("axis", -1))};
 }
 
 Terms hardmax(NodeReader& node) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "octavo/formats/common/recipes/movement.h"
 #include "octavo/formats/onnx/read/ops/ops.h"
 #include "octavo/tensor/elements.h"
 
@@ -68,13 +69,7 @@ Terms flatten(NodeReader& node) {
 }
 
 Terms squeeze(NodeReader& node) {
-  const Term x = node.input(0);
-  std::vector<int> axes = sorted_axes(node.constant_list("axes", 1), x.rank());
-  if (axes.empty()) {
-    axes = axis_range(0, x.rank());
-    std::erase_if(axes, [&](int axis) { return fixed_size(x, axis) != 1; });
-  }
-  return {x.squeeze(axes)};
+  return {recipes::squeeze(node.input(0), node.constant_list("axes", 1))};
 }
 
 Terms unsqueeze(NodeReader& node) {
@@ -185,8 +180,7 @@ Terms tile(NodeReader& node) { return {node.input(0).apply(op::Tile{}, {node.siz
 
 Terms range(NodeReader& node) {
   node.ignore("stash_type");
-  return {
-      node.input(0).scalar().apply(op::Range{}, {node.input(1).scalar(), node.input(2).scalar()})};
+  return {recipes::range(node.input(0), node.input(1), node.input(2))};
 }
 
 }  // namespace

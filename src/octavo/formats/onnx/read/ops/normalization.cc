@@ -1,3 +1,4 @@
+#include "octavo/formats/common/recipes/arithmetic.h"
 #include "octavo/formats/onnx/read/ops/ops.h"
 
 namespace octavo::onnx {
@@ -16,11 +17,9 @@ Terms batch_norm(NodeReader& node) {
   if (node.flag("training_mode") || node.wants_output(1)) {
     unsupported("it is in training mode; export the model for inference");
   }
-  const Term x = node.input(0);
-  const auto parameter = [&](int index) { return node.input(index).cast(x.dtype()); };
-  const Term scale = parameter(1) / (parameter(4) + epsilon(node)).unary(UnaryKind::Sqrt);
-  const Term shift = parameter(2) - (parameter(3) * scale);
-  return {(x * scale.along(1, x.rank())) + shift.along(1, x.rank())};
+  return {recipes::batch_norm(
+      node.input(0), 1,
+      {node.input(1), node.input(2), node.input(3), node.input(4), epsilon(node)})};
 }
 
 Terms instance_norm(NodeReader& node) {
