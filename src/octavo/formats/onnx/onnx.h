@@ -21,6 +21,8 @@ Graph read(const std::filesystem::path& path, const ReadOptions& options = {});
 struct WriteOptions {
   /// Default: the lowest that holds the model.
   std::optional<int> opset;
+  /// Stores float32 weights as float16, each behind a Cast. Those that float16 cannot hold stay.
+  bool half_weights = false;
 };
 
 /// Replaces `path` whole or not at all. Weights past protobuf's 2 GB limit go to a file beside it.

@@ -52,7 +52,7 @@ struct Model {
 };
 
 /// `graph` in ONNX's ops, at `opset` or else the lowest that holds it. Weights are shared.
-Model export_graph(const Graph& graph, std::optional<int> opset);
+Model export_graph(const Graph& graph, std::optional<int> opset, bool half_weights = false);
 
 /// The largest message that protobuf parsers accept.
 inline constexpr uint64_t kProtobufLimit = std::numeric_limits<int32_t>::max();

@@ -1,9 +1,11 @@
 #include "octavo/formats/onnx/write/node_writer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <utility>
 
+#include "octavo/ir/metadata.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::onnx {
@@ -30,11 +32,28 @@ void make_unique(const std::vector<std::string*>& names, std::set<std::string> t
   }
 }
 
+/// Whether a constant is worth storing as float16, and keeps that type's precision there.
+bool suits_half(const Tensor& tensor) {
+  // Shorter ones hold bounds, epsilons and scales of sizes, and save less than their Cast takes.
+  constexpr int64_t kFewestElements = 32;
+  constexpr float kSmallestNormal = 0x1p-14F;
+  constexpr float kLargest = 65504;
+  if (tensor.dtype() != DType::Float32 || tensor.size() < kFewestElements) return false;
+  float largest = 0;
+  for (const float value : tensor.values<float>()) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  return largest == 0 || (largest >= kSmallestNormal && largest <= kLargest);
+}
+
 }  // namespace
 
-NodeWriter::NodeWriter(const Graph& graph, int opset) : graph_(graph) {
+NodeWriter::NodeWriter(const Graph& graph, int opset, bool half_weights)
+    : graph_(graph), half_weights_(half_weights) {
   model_.opset = opset;
   model_.metadata = graph.metadata;
+  model_.metadata.erase(kSignatureKey);
+  model_.metadata.erase(kWeightsKey);
 }
 
 void NodeWriter::need(int opset, bool condition) {
@@ -80,7 +99,10 @@ Slot NodeWriter::add_initializer(ValueId value, bool transposed) {
   const auto [entry, is_new] = slots_.try_emplace({value, transposed});
   if (is_new) {
     entry->second = add_slot(graph_.value(value).name);
-    model_.initializers.push_back({entry->second, *graph_.constant(value), transposed});
+    const Tensor& tensor = *graph_.constant(value);
+    const DType stored = half_weights_ && suits_half(tensor) ? DType::Float16 : tensor.dtype();
+    model_.initializers.push_back({entry->second, cast(tensor, stored), transposed});
+    entry->second = convert(*this, entry->second, stored, tensor.dtype());
   }
   return entry->second;
 }

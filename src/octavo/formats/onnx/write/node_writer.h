@@ -18,7 +18,7 @@ using AttributeList = std::vector<Model::Attribute>;
 /// at one canonical node.
 class NodeWriter {
  public:
-  NodeWriter(const Graph& graph, int opset);
+  NodeWriter(const Graph& graph, int opset, bool half_weights);
 
   /// Call once. The model is valid only if `needed_opset()` is then no higher than its opset.
   Model write_graph();
@@ -57,6 +57,7 @@ class NodeWriter {
   void make_names_unique();
 
   const Graph& graph_;
+  bool half_weights_;
   Model model_;
   const Node* node_ = nullptr;
   std::string scope_;

@@ -7,7 +7,7 @@
 
 namespace octavo::onnx {
 
-Model export_graph(const Graph& graph, std::optional<int> opset) {
+Model export_graph(const Graph& graph, std::optional<int> opset, bool half_weights) {
   if (opset && (*opset < kOldestOpset || *opset > kNewestOpset)) {
     fail("the opset must be from {} to {}, not {}", kOldestOpset, kNewestOpset, *opset);
   }
@@ -18,7 +18,7 @@ Model export_graph(const Graph& graph, std::optional<int> opset) {
       has_channels_last ? convert_layout(graph, Layout::ChannelsFirst) : graph.pruned();
   // How an op is spelled depends on the opset, and the opset needed depends on the spelling.
   for (int attempt = opset.value_or(kOldestOpset);;) {
-    NodeWriter writer(source, attempt);
+    NodeWriter writer(source, attempt, half_weights);
     Model model = writer.write_graph();
     if (writer.needed_opset() <= attempt) return model;
     if (opset) {
@@ -30,7 +30,7 @@ Model export_graph(const Graph& graph, std::optional<int> opset) {
 }
 
 void write(const Graph& graph, const std::filesystem::path& path, const WriteOptions& options) {
-  store(export_graph(graph, options.opset), path);
+  store(export_graph(graph, options.opset, options.half_weights), path);
 }
 
 }  // namespace octavo::onnx
