@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "octavo/base/error.h"
 
@@ -11,21 +12,37 @@ namespace {
 // In the order of the enumerators.
 constexpr std::array<std::string_view, 4> kMethods = {"auto", "minmax", "percentile", "mse"};
 constexpr std::array<std::string_view, 2> kEfforts = {"fast", "full"};
+constexpr std::array<std::string_view, 4> kIoTypes = {"float", "int8", "uint8", "int16"};
+constexpr std::array<std::string_view, 2> kActivations = {"int8", "int16"};
+
+/// `rule` is the message for any other name: "effort must be fast or full".
+template <class Choice>
+Choice parse(std::span<const std::string_view> names, std::string_view name,
+             std::string_view rule) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) fail("{}; found '{}'", rule, name);
+  return static_cast<Choice>(found - names.begin());
+}
 
 }  // namespace
 
 Method parse_method(std::string_view name) {
   constexpr std::string_view kChoices = "auto, minmax, percentile or mse";
   if (name == "entropy") unsupported("the method 'entropy' is not supported; use {}", kChoices);
-  const auto* found = std::ranges::find(kMethods, name);
-  if (found == kMethods.end()) fail("method must be {}; found '{}'", kChoices, name);
-  return static_cast<Method>(found - kMethods.begin());
+  return parse<Method>(kMethods, name, fmt::format("method must be {}", kChoices));
 }
 
 Effort parse_effort(std::string_view name) {
-  const auto* found = std::ranges::find(kEfforts, name);
-  if (found == kEfforts.end()) fail("effort must be fast or full; found '{}'", name);
-  return static_cast<Effort>(found - kEfforts.begin());
+  return parse<Effort>(kEfforts, name, "effort must be fast or full");
+}
+
+Io parse_io(std::string_view name) {
+  return parse<Io>(kIoTypes, name == "float32" ? "float" : name,
+                   "the type of inputs and outputs must be float, int8, uint8 or int16");
+}
+
+Activations parse_activations(std::string_view name) {
+  return parse<Activations>(kActivations, name, "activations must be int8 or int16");
 }
 
 std::string to_string(Method method) {

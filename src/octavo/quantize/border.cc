@@ -1,0 +1,217 @@
+#include "octavo/quantize/border.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <set>
+
+#include "octavo/base/error.h"
+#include "octavo/passes/builder.h"
+#include "octavo/passes/movers.h"
+#include "octavo/passes/query.h"
+#include "octavo/tensor/elements.h"
+
+namespace octavo::quantizer {
+namespace {
+
+using Scale = std::optional<Quantization>;
+
+/// Follows a port's elements to the Quantize or Dequantize nodes that say what they stand for.
+class Search {
+ public:
+  explicit Search(ValueId port) { follow(port); }
+
+  std::optional<ValueId> next() {
+    if (failed_ || pending_.empty()) return std::nullopt;
+    const ValueId value = pending_.back();
+    pending_.pop_back();
+    return value;
+  }
+  void follow(ValueId value) {
+    if (seen_.insert(value).second) pending_.push_back(value);
+  }
+  void reach(const Quantization& quantization) {
+    failed_ |= !quantization.per_tensor() || (found_ && *found_ != quantization);
+    found_ = quantization;
+  }
+  void give_up() { failed_ = true; }
+  /// Nothing unless every path ended in the same parameters.
+  Scale result() const { return failed_ ? std::nullopt : found_; }
+
+ private:
+  std::set<ValueId> seen_;
+  std::vector<ValueId> pending_;
+  Scale found_;
+  bool failed_ = false;
+};
+
+/// The parameters of a Quantize or Dequantize node, else null.
+const Quantization* parameters_of(const Node& node) {
+  if (const auto* quantize = node.as<op::Quantize>()) return quantize;
+  return node.as<op::Dequantize>();
+}
+
+bool moves(const Node& node, ValueId value) {
+  return std::ranges::any_of(moved_operands(node), [&](int i) { return node.inputs[i] == value; });
+}
+
+/// The parameters with which a float input is quantized, or an integer one dequantized.
+Scale scale_of_input(const Graph& graph, ValueId input) {
+  const std::vector<std::vector<NodeId>> consumers = graph.consumers();
+  Search search(input);
+  while (const std::optional<ValueId> value = search.next()) {
+    for (const NodeId id : consumers[*value]) {
+      const Node& node = graph.nodes()[id];
+      if (const Quantization* parameters = parameters_of(node)) {
+        search.reach(*parameters);
+      } else if (moves(node, *value)) {
+        search.follow(node.output());
+      } else if (!node.is<op::ShapeOf>()) {
+        search.give_up();
+      }
+    }
+  }
+  const Scale scale = search.result();
+  // Sums of 32 bits can be dequantized, but nothing quantizes to them.
+  return scale && size_of(scale->dtype) <= 2 ? scale : std::nullopt;
+}
+
+/// The parameters with which a float output was dequantized, or an integer one quantized.
+Scale scale_of_output(const Graph& graph, ValueId output) {
+  const bool integers = !is_float(graph.fact(output).dtype);
+  Search search(output);
+  while (const std::optional<ValueId> value = search.next()) {
+    const Node* node = graph.producer(*value);
+    if (graph.constant(*value) != nullptr) {
+      if (!integers && !is_filled_with(graph, *value, 0)) search.give_up();
+    } else if (node == nullptr) {
+      const Scale scale = integers ? scale_of_input(graph, *value) : std::nullopt;
+      scale ? search.reach(*scale) : search.give_up();
+    } else if (const Quantization* parameters = parameters_of(*node)) {
+      search.reach(*parameters);
+    } else if (const std::vector<int> operands = moved_operands(*node); !operands.empty()) {
+      for (const int operand : operands) search.follow(node->inputs[operand]);
+    } else {
+      search.give_up();
+    }
+  }
+  return search.result();
+}
+
+using FindScale = Scale (*)(const Graph&, ValueId);
+
+std::map<std::string, Affine> scales_of(const Graph& graph, const std::vector<Port>& ports,
+                                        FindScale find) {
+  std::map<std::string, Affine> scales;
+  for (const Port& port : ports) {
+    if (!is_integer(graph.fact(port.value).dtype)) continue;
+    if (const Scale scale = find(graph, port.value)) scales[port.name] = scale->channel(0);
+  }
+  return scales;
+}
+
+/// What becomes of one port.
+struct Face {
+  DType dtype = DType::Float32;
+  Scale before;  ///< If it was quantized.
+  Scale after;   ///< If it will be.
+};
+
+/// The same real numbers, as integers of the other signedness if need be.
+Quantization in_type(Quantization quantization, DType dtype) {
+  const auto middle = [](DType type) {
+    return type == DType::UInt8 ? 1 << 7 : type == DType::UInt16 ? 1 << 15 : 0;
+  };
+  quantization.channels[0].zero_point += middle(dtype) - middle(quantization.dtype);
+  quantization.dtype = dtype;
+  return quantization;
+}
+
+Face face_of(const Graph& graph, const Port& port, Io io, std::string_view kind, FindScale find) {
+  const DType dtype = graph.fact(port.value).dtype;
+  const DType wanted = type_of(io);
+  if (dtype == wanted || (is_float(dtype) && io == Io::Float)) return {dtype};
+  const Scale scale = find(graph, port.value);
+  if (!scale && !is_float(dtype)) return {dtype};
+  if (!scale) {
+    fail(
+        "{} '{}' cannot be {}, since the model does not quantize all of it with one scale; keep it "
+        "float, or quantize the float model with that type",
+        kind, port.name, to_string(wanted));
+  }
+  const Scale before = is_float(dtype) ? std::nullopt : scale;
+  if (io == Io::Float) return {wanted, before};
+  if (size_of(wanted) != size_of(scale->dtype)) {
+    fail("{} '{}' cannot be {}, since the model has {} there", kind, port.name, to_string(wanted),
+         to_string(scale->dtype));
+  }
+  return {wanted, before, in_type(*scale, wanted)};
+}
+
+/// The graph of a new copier, for a caller who adds and maps the inputs.
+Graph& without_inputs(GraphCopier& copier) {
+  Graph empty;
+  empty.metadata = copier.graph().metadata;
+  return copier.graph() = std::move(empty);
+}
+
+/// Adds `quantize`, unless that would only undo a Dequantize.
+ValueId add_quantize(Graph& graph, const Quantization& quantize, ValueId x,
+                     const std::string& name) {
+  const Node* source = graph.produced_by<op::Dequantize>(x);
+  if (source != nullptr && *parameters_of(*source) == quantize) return source->inputs[0];
+  return graph.add(op::Quantize{quantize}, {x}, name);
+}
+
+/// `value`, which is quantized by `from`, as `to` quantizes it. Neither means floats.
+ValueId convert(Graph& graph, ValueId value, const Scale& from, const Scale& to,
+                const std::string& name) {
+  if (from) value = graph.add(op::Dequantize{*from}, {value}, name + "_dequantized");
+  return to ? add_quantize(graph, *to, value, name + "_quantized") : value;
+}
+
+}  // namespace
+
+std::map<std::string, Affine> input_scales(const Graph& graph) {
+  return scales_of(graph, graph.inputs(), scale_of_input);
+}
+
+std::map<std::string, Affine> output_scales(const Graph& graph) {
+  return scales_of(graph, graph.outputs(), scale_of_output);
+}
+
+Graph with_float_io(const Graph& graph) { return with_io(graph, Io::Float, Io::Float); }
+
+Graph with_io(const Graph& graph, Io inputs, Io outputs) {
+  GraphCopier copier(graph);
+  Graph& result = without_inputs(copier);
+  for (const Port& port : graph.inputs()) {
+    const Face face = face_of(graph, port, inputs, "input", scale_of_input);
+    const ValueId input =
+        result.add_input(port.name, face.dtype, graph.fact(port.value).shape(), port.dim_names);
+    copier.map(port.value, convert(result, input, face.after, face.before, port.name));
+  }
+  for (const Node& node : graph.nodes()) {
+    const auto* quantize = node.as<op::Quantize>();
+    if (quantize != nullptr && graph.producer(node.inputs[0]) == nullptr) {
+      copier.map(node.output(),
+                 add_quantize(result, *quantize, copier.mapped(node.inputs[0]), node.name));
+    } else {
+      copier.copy(node);
+    }
+  }
+  for (const Port& port : graph.outputs()) {
+    const Face face = face_of(graph, port, outputs, "output", scale_of_output);
+    result.add_output(
+        port.name, convert(result, copier.mapped(port.value), face.before, face.after, port.name),
+        port.dim_names);
+  }
+  return result.pruned();
+}
+
+DType type_of(Io io) {
+  constexpr std::array kTypes = {DType::Float32, DType::Int8, DType::UInt8, DType::Int16};
+  return kTypes.at(static_cast<size_t>(io));
+}
+
+}  // namespace octavo::quantizer
