@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "octavo/formats/common/step_names.h"
 #include "octavo/formats/onnx/read/node_order.h"
 #include "octavo/formats/onnx/read/ops/ops.h"
 #include "octavo/formats/onnx/read/tensors.h"
@@ -192,7 +193,7 @@ class Importer {
                       std::move(inputs), path_);
     const Terms terms = read_op(reader);
     reader.expect_all_read();
-    name_intermediates(first_new);
+    name_steps(builder_.graph(), first_new);
     std::vector<Binding> outputs;
     for (const Term& term : terms) {
       const DType float_type = reader.float_type(static_cast<int>(outputs.size()));
@@ -200,16 +201,6 @@ class Importer {
           {term.id(), term.dtype() == DType::Float32 ? float_type : term.dtype(), trust});
     }
     return outputs;
-  }
-
-  /// Keeps the steps of a decomposition from taking a name that is a tensor's in the file.
-  void name_intermediates(ValueId first) {
-    for (ValueId value = first; value < next_value(); ++value) {
-      const Node* producer = builder_.graph().producer(value);
-      builder_.graph().rename(value,
-                              fmt::format("{}/{}", builder_.graph().value(value).name,
-                                          producer != nullptr ? op_name(producer->op) : "value"));
-    }
   }
 
   /// An Opaque node for the outputs from `first_output` on.
