@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "octavo/base/error.h"
+#include "octavo/formats/common/recipes/movement.h"
 #include "octavo/formats/common/recipes/operands.h"
 #include "octavo/tensor/elements.h"
 
@@ -118,8 +119,7 @@ std::optional<float> exact_scale(Term size, Term wanted) {
 /// The index that each output takes, in TensorFlow's own float32 arithmetic, whose rounding decides
 /// where a position falls exactly between two inputs.
 Term nearest_indices(Term size, Term wanted, const Resizing& resizing) {
-  const Term count = wanted.scalar();
-  const Term outputs = count.like(0).apply(op::Range{}, {count, count.like(1)});
+  const Term outputs = range(wanted.like(0), wanted, wanted.like(1));
   const auto span = [&](Term length) {
     return (resizing.align_corners ? length - 1 : length).cast(DType::Float32);
   };
@@ -203,6 +203,31 @@ Term transposed_convolution(Term x, Term filter, std::optional<Term> bias, Term 
 Term pool(Term x, op::Pool::Kind kind, const Shape& size, const Sliding& sliding) {
   return x.apply(
       op::Pool{.kind = kind, .window = window_over(x, size, sliding), .layout = sliding.layout});
+}
+
+Term patches(Term x, const Shape& size, const Sliding& sliding) {
+  if (x.rank() != 4) fail("expected images with 4 axes, found {}", to_string(x.fact()));
+  const Window window = window_over(x, size, sliding);
+  // Each spatial axis in turn becomes [windows, taps].
+  for (const int axis : {1, 0}) {
+    const auto stride = static_cast<double>(window.strides[axis]);
+    const Term length = x.size(1 + axis);
+    const Term extent = x.ints({window.extent(axis)});
+    const Term count = (sliding.same ? length + (stride - 1) : (length - extent) + stride) / stride;
+    const Term missing =
+        (((count - 1) * stride) + extent - length).binary(BinaryKind::Max, length.like(0));
+    if (sliding.same) {
+      const Term before = missing / 2;
+      const auto on_axis = [&](Term pad) {
+        return spread_over_axes(pad, {1 + axis}, x.ints(Shape(x.rank(), 0)));
+      };
+      x = x.apply(op::Pad{}, {concat({on_axis(before), on_axis(missing - before)}), x.like(0)});
+    }
+    const Term starts = range(count.like(0), count, count.like(1)) * stride;
+    const Term taps = range(extent.like(0), extent, x.ints({window.dilations[axis]}));
+    x = x.gather(1 + axis, starts.unsqueeze({1}) + taps);
+  }
+  return merge_axes(x.transpose({0, 1, 3, 2, 4, 5}), 3, 6);
 }
 
 Term local_response_norm(Term x, int64_t radius, float bias, float alpha, float beta) {

@@ -31,6 +31,9 @@ Term transposed_convolution(Term x, Term filter, std::optional<Term> bias, Term 
 /// Padding does not count in a mean.
 Term pool(Term x, op::Pool::Kind kind, const Shape& size, const Sliding& sliding);
 
+/// The contents of each window over images [N, H, W, C], as channels that run (row, column, C).
+Term patches(Term x, const Shape& size, const Sliding& sliding);
+
 /// Channels-last x / (bias + alpha * sum of squares of the channels within `radius`) ^ beta
 Term local_response_norm(Term x, int64_t radius, float bias, float alpha, float beta);
 

@@ -1,0 +1,160 @@
+#include "octavo/formats/common/recipes/indexing.h"
+
+#include <set>
+
+#include "octavo/formats/tensorflow/ops/ops.h"
+
+namespace octavo::tensorflow {
+namespace {
+
+/// An index that is out of range is an error here, as on TensorFlow's CPU.
+void expect_checked_indices(NodeReader& node) {
+  node.ignore("validate_indices");
+  if (node.text("bad_indices_policy", "") == "IGNORE") {
+    unsupported("bad_indices_policy=IGNORE is not supported");
+  }
+}
+
+Terms gather_rows(NodeReader& node) {
+  expect_checked_indices(node);
+  return {recipes::gather(node.input(0), node.input(1), 0)};
+}
+
+Terms gather(NodeReader& node) {
+  return {recipes::gather(node.input(0), node.input(1), axis_input(node, 2),
+                          node.integer("batch_dims", 0))};
+}
+
+template <ReadOp Read>
+Terms checked(NodeReader& node) {
+  expect_checked_indices(node);
+  return Read(node);
+}
+
+template <op::Combine How>
+Term scatter(Term x, Term indices, Term updates) {
+  return recipes::scatter_into(x, indices, updates, How);
+}
+
+Term scatter_sub(Term x, Term indices, Term updates) {
+  return scatter<op::Combine::Add>(x, indices, updates.unary(UnaryKind::Neg));
+}
+
+Terms sparse_to_dense(NodeReader& node) {
+  return {recipes::sparse_to_dense(node.input(0), node.input(1), node.input(2), node.input(3))};
+}
+
+Terms one_hot(NodeReader& node) {
+  return {recipes::one_hot(node.input(0), node.input(1), node.input(2), node.input(3),
+                           node.integer("axis", -1))};
+}
+
+template <bool Largest>
+Terms arg_extreme(NodeReader& node) {
+  return {recipes::arg_extreme(node.input(0), axis_input(node, 1), Largest,
+                               node.type("output_type", DType::Int64))};
+}
+
+Terms top_k(NodeReader& node) {
+  node.ignore("sorted");  // Sorted results satisfy both settings.
+  const Term x = node.input(0);
+  return recipes::top_k(x, node.has("k") ? x.ints({node.integer("k")}) : node.input(1),
+                        node.type("index_type", DType::Int32));
+}
+
+Terms reverse_sequence(NodeReader& node) {
+  return {recipes::reverse_sequence(node.input(0), node.input(1), node.integer("seq_dim"),
+                                    node.integer("batch_dim", 0))};
+}
+
+Term band_part(Term x, Term below, Term above) {
+  const Term diagonal = recipes::diagonal_numbers(x);
+  const auto within = [](Term distance, Term limit) {
+    limit = limit.cast(DType::Int64);
+    return less(limit, limit.like(0)).binary(BinaryKind::Or, less_equal(distance, limit));
+  };
+  return within(diagonal.unary(UnaryKind::Neg), below)
+      .binary(BinaryKind::And, within(diagonal, above))
+      .select(x, x.like(0));
+}
+
+Terms matrix_diag(NodeReader& node) {
+  node.ignore("align");  // Only bears on several diagonals.
+  const Term x = node.input(0);
+  const bool general = node.inputs().size() > 1;
+  const auto holds = [&](int index, int64_t value) {
+    return recipes::known_int(node.input(index)) == value;
+  };
+  if (general && (!holds(1, 0) || !holds(2, -1) || !holds(3, -1))) {
+    unsupported("only the main diagonal of a square matrix is supported");
+  }
+  const Term index = x.indices(x.rank() - 1);
+  return {equal(index, index.unsqueeze({1}))
+              .select(x.unsqueeze({x.rank()}), general ? node.input(4) : x.like(0))};
+}
+
+/// How many of the `sorted` values along the last axis come before each of `values`.
+Term count_before(Term sorted, Term values, BinaryKind before, DType dtype) {
+  return sorted.binary(before, values.unsqueeze({values.rank()}))
+      .cast(dtype)
+      .reduce(op::Reduce::Kind::Sum, {values.rank()}, false);
+}
+
+template <BinaryKind Before>
+Terms search_sorted(NodeReader& node) {
+  return {count_before(node.input(0).unsqueeze({1}), node.input(1), Before,
+                       node.type("out_type", DType::Int32))};
+}
+
+Term invert_permutation(Term permutation) {
+  const Term index = permutation.indices(0).cast(permutation.dtype());
+  return scatter<op::Combine::Replace>(index, permutation.unsqueeze({1}), index);
+}
+
+/// As tensordot uses it, to find the axes that are left.
+Terms list_diff(NodeReader& node) {
+  const Term x = node.input(0);
+  const Shape all = recipes::constant_ints(x, "the list");
+  const Shape others = recipes::constant_ints(node.input(1), "the values to remove");
+  const std::set<int64_t> removed(others.begin(), others.end());
+  Shape kept;
+  for (int64_t i = 0; i < std::ssize(all); ++i) {
+    if (!removed.contains(all[i])) kept.push_back(i);
+  }
+  return {x.gather(0, x.ints(kept)), x.ints(kept).cast(node.type("out_idx", DType::Int32))};
+}
+
+}  // namespace
+
+OpTable indexing_ops() {
+  using enum op::Combine;
+  return {
+      {"ArgMax", arg_extreme<true>},
+      {"ArgMin", arg_extreme<false>},
+      {"Gather", gather_rows},
+      {"GatherNd", checked<of_two<recipes::gather_nd>>},
+      {"GatherV2", gather},
+      {"InvertPermutation", of_one<invert_permutation>},
+      {"ListDiff", list_diff},
+      {"LowerBound", search_sorted<BinaryKind::Less>},
+      {"MatrixBandPart", of_three<band_part>},
+      {"MatrixDiag", matrix_diag},
+      {"MatrixDiagV2", matrix_diag},
+      {"MatrixDiagV3", matrix_diag},
+      {"OneHot", one_hot},
+      {"ReverseSequence", reverse_sequence},
+      {"ScatterNd", checked<of_three<recipes::scatter_nd>>},
+      {"SparseToDense", checked<sparse_to_dense>},
+      {"TensorScatterAdd", checked<of_three<scatter<Add>>>},
+      {"TensorScatterMax", checked<of_three<scatter<Max>>>},
+      {"TensorScatterMin", checked<of_three<scatter<Min>>>},
+      {"TensorScatterSub", checked<of_three<scatter_sub>>},
+      {"TensorScatterUpdate", checked<of_three<scatter<Replace>>>},
+      {"TopK", top_k},
+      {"TopKV2", top_k},
+      {"UpperBound", search_sorted<BinaryKind::LessEqual>},
+      {"Where", of_one<recipes::where>},
+  };
+}
+
+}  // namespace octavo::tensorflow
