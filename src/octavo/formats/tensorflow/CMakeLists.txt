@@ -1,1 +1,2 @@
-octavo_module(tensorflow USES formats)
+octavo_require(Snappy "libsnappy-dev" CONFIG)
+octavo_module(tensorflow USES formats PRIVATE Snappy::snappy)

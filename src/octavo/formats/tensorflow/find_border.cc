@@ -1,0 +1,82 @@
+#include <algorithm>
+
+#include "octavo/formats/tensorflow/border.h"
+
+namespace octavo::tensorflow {
+namespace {
+
+/// For each step, whether its value depends on a placeholder's.
+std::vector<bool> find_computed(const FlatGraph& graph) {
+  std::vector<std::vector<StepId>> readers(graph.size());
+  std::vector<bool> computed(graph.size());
+  std::vector<StepId> pending;
+  for (StepId id = 0; id < graph.size(); ++id) {
+    for (const Edge input : graph[id].inputs) readers[input.step].push_back(id);
+    if (graph[id].role == Role::Placeholder) pending.push_back(id);
+  }
+  while (!pending.empty()) {
+    const StepId id = pending.back();
+    pending.pop_back();
+    for (const StepId reader : readers[id]) {
+      if (!computed[reader]) pending.push_back(reader);
+      computed[reader] = true;
+    }
+  }
+  return computed;
+}
+
+/// For each of the graph's own nodes, whether another names it.
+std::vector<bool> find_read(const FlatGraph& graph) {
+  const std::vector<NodeDef>& nodes = graph.definition().nodes;
+  std::vector<bool> read(nodes.size());
+  for (const NodeDef& node : nodes) {
+    if (node.op.ends_with("Summary")) continue;
+    for (const std::string_view input : node.inputs) {
+      read[graph.find(input.substr(input.starts_with('^') ? 1 : 0)).step] = true;
+    }
+  }
+  return read;
+}
+
+/// False for the loose ends that saving, logging and control flow leave behind.
+bool may_be_result(const FlatGraph& graph, const Step& step) {
+  const std::string_view op = step.node->op;
+  if (op.starts_with("Save") || op.starts_with("Restore") || op.ends_with("Summary") ||
+      op.ends_with("Exit") || op.ends_with("NextIteration")) {
+    return false;
+  }
+  if (step.role == Role::Forward) {
+    return !step.inputs.empty() && graph[step.inputs.front().step].role != Role::Switch;
+  }
+  return step.role == Role::Compute || step.role == Role::Call || step.role == Role::Merge;
+}
+
+int64_t output_count(const Step& step) {
+  const NodeDef& node = *step.node;
+  if (step.role == Role::Call) return std::ssize(step.results);
+  if (node.op == "IdentityN" || node.op == "ShapeN") return std::ssize(step.inputs);
+  if (node.op.starts_with("TopK")) return 2;
+  constexpr int64_t kMaxParts = 1 << 16;
+  const std::optional<Fields> parts =
+      node.find(node.op == "Unpack" ? "num" : "num_split", AttributeKind::Integer);
+  return parts ? std::min(parts->integer(), kMaxParts) : 1;
+}
+
+}  // namespace
+
+Border find_border(FlatGraph& graph) {
+  const std::vector<bool> read = find_read(graph);
+  const auto own_nodes = static_cast<StepId>(read.size());
+  for (StepId id = 0; id < own_nodes; ++id) graph.reach({id, Edge::kControl});
+  const std::vector<bool> computed = find_computed(graph);
+  Border border;
+  for (StepId id = 0; id < own_nodes; ++id) {
+    if (read[id] || !computed[id] || !may_be_result(graph, graph[id])) continue;
+    for (int output = 0; output < output_count(graph[id]); ++output) {
+      border.outputs.push_back({graph.name_of({id, output}), graph.reach({id, output})});
+    }
+  }
+  return border;
+}
+
+}  // namespace octavo::tensorflow
