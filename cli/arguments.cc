@@ -136,6 +136,13 @@ void add_output_options(CommandLine& line, Arguments& arguments, int oldest_opse
              integer_into(arguments.save.opset, oldest_opset, onnx::kNewestOpset));
 }
 
+void add_io_option(CommandLine& line, quantizer::Options& recipe, const std::string& help) {
+  line.value("--io", "TYPE", "Of the inputs and outputs: float, int8, uint8 or int16.\n" + help,
+             [&recipe](const std::string& text) {
+               recipe.input_type = recipe.output_type = quantizer::parse_io(text);
+             });
+}
+
 void add_data_options(CommandLine& line, Arguments& arguments, const std::string& samples_help,
                       std::optional<int64_t>& samples) {
   data::Options& options = arguments.data_options;
@@ -194,6 +201,11 @@ void add_quantize(CommandLine& line, Arguments& arguments) {
   line.repeatable("--keep-float", "GLOB", "Leave the layers with such names in float",
                   [&recipe](const std::string& text) { recipe.keep_float.push_back(text); });
   line.flag("--strict", "Fail rather than leave a layer in float", recipe.strict);
+  line.value("--activations", "int8|int16", "Weights are int8 with either. Default: int8",
+             parsed_into(recipe.activations, quantizer::parse_activations));
+  add_io_option(line, recipe, "Integers imply --strict. Default: float; int8 for Micro");
+  line.flag("--split-outputs", "Split an output whose parts cannot share one scale",
+            recipe.split_outputs);
   line.heading("Check");
   line.value("--min-sqnr", "DB",
              "The floor for every output against the float model.\nDefault: 15; 0 turns it off",
@@ -263,6 +275,7 @@ void add_convert(CommandLine& line, Arguments& arguments) {
   add_output_options(line, arguments, onnx::kOldestOpset);
   line.value("--weights", "fp16|int8", "Store float weights smaller. Activations stay float",
              parsed_into(arguments.save.weights, parse_weights));
+  add_io_option(line, arguments.recipe, "For a quantized model. Default: as they are");
   add_load_options(line, arguments);
 }
 

@@ -98,7 +98,13 @@ std::string quantize_command(const Call& call) {
       arguments.target.value_or(is_tflite_name(arguments.out) ? "tflite" : "onnx");
   const Model model = quantize(load_for_saving(call), call.data(), options);
   const std::string saved = save(arguments, model);
-  return show(arguments, model.report().value()) + saved;
+  if (arguments.json) return report_json(model);
+  return to_text(model.report().value()) + integer_ports(model) + saved;
+}
+
+Model with_io(const Arguments& arguments, const Model& model) {
+  const std::optional<quantizer::Io> io = arguments.recipe.input_type;
+  return io ? model.with_io(*io, *io) : model;
 }
 
 /// A .tflite can hold every signature of the source.
@@ -110,8 +116,9 @@ std::string convert_signatures(const Call& call, const std::vector<std::string>&
   for (const std::string& key : keys) {
     options.signature = key;
     with_context(fmt::format("signature '{}' (--signature converts only one)", key), [&] {
-      require_supported(
-          models.emplace_back(key, call.load(arguments.model, options)).second.graph());
+      const Model model = with_io(arguments, call.load(arguments.model, options));
+      require_supported(model.graph());
+      models.emplace_back(key, model);
     });
   }
   without_interruption([&] { save_signatures(models, arguments.out, arguments.save); });
@@ -126,9 +133,9 @@ std::string convert_command(const Call& call) {
     const std::vector<std::string> keys = unchosen_signatures(arguments);
     if (!keys.empty()) return convert_signatures(call, keys);
   }
-  const Model model = load_for_saving(call);
+  const Model model = with_io(arguments, load_for_saving(call));
   const std::string saved = save(arguments, model);
-  return arguments.json ? to_json(model, /*with_graph=*/false) : saved;
+  return arguments.json ? to_json(model, /*with_graph=*/false) : integer_ports(model) + saved;
 }
 
 std::string run_command(const Call& call) {
@@ -176,8 +183,9 @@ std::string inspect_command(const Call& call) {
       model.unsupported().empty()) {
     devices = model.device_map(resources);
   }
-  if (arguments.json) return to_json(model, arguments.graph, devices);
-  if (!arguments.graph) return to_text(model, devices);
+  const std::vector<std::string> keys = signatures(arguments.model);
+  if (arguments.json) return to_json(model, arguments.graph, devices, keys);
+  if (!arguments.graph) return to_text(model, devices, keys);
   return printable_lines(model.text()) + (devices ? to_text(*devices) : "");
 }
 

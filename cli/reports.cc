@@ -28,12 +28,25 @@ std::string bytes(size_t count) {
   return size < 1e6 ? fmt::format("{:.1f} kB", size / 1e3) : fmt::format("{:.1f} MB", size / 1e6);
 }
 
-std::string tensor_table(std::string_view title, const std::vector<TensorInfo>& infos) {
-  Table table("<<<");
+std::string tensor_table(std::string_view title, const std::vector<TensorInfo>& infos,
+                         const std::map<std::string, PortScale>& scales = {}) {
+  Table table(scales.empty() ? "<<<" : "<<<<");
   for (const TensorInfo& info : infos) {
-    table.add({info.name, to_string(info.dtype), to_string(info.shape)});
+    std::vector<std::string> cells = {info.name, to_string(info.dtype), to_string(info.shape)};
+    if (const auto found = scales.find(info.name); found != scales.end()) {
+      cells.push_back(
+          fmt::format("scale {}, zero point {}", found->second.scale, found->second.zero_point));
+    } else if (!scales.empty()) {
+      cells.emplace_back();
+    }
+    table.add(std::move(cells));
   }
   return table.under(title);
+}
+
+std::string port_tables(const Model& model) {
+  return tensor_table("Inputs", model.inputs(), model.input_scales()) +
+         tensor_table("Outputs", model.outputs(), model.output_scales());
 }
 
 std::string layer_table(const std::vector<Layer>& layers, const std::optional<DeviceMap>& devices) {
@@ -111,7 +124,14 @@ std::string to_text(const DeviceMap& devices) {
       fmt::format("On the CPU in every call ({})", counted(std::ssize(devices.cpu_steps), "step")));
 }
 
-std::string to_text(const Model& model, const std::optional<DeviceMap>& devices) {
+std::string integer_ports(const Model& model) {
+  return model.input_scales().empty() && model.output_scales().empty() ? "" : port_tables(model);
+}
+
+std::string to_text(const Model& model, const std::optional<DeviceMap>& devices,
+                    const std::vector<std::string>& signatures) {
+  Table keys("<");
+  for (const std::string& key : signatures) keys.add({key});
   Table metadata("<<");
   for (const auto& [key, value] : model.metadata()) {
     metadata.add(
@@ -121,8 +141,8 @@ std::string to_text(const Model& model, const std::optional<DeviceMap>& devices)
   for (const UnsupportedNode& node : model.unsupported()) {
     unsupported.add({node.op, node.name, node.reason});
   }
-  return tensor_table("Inputs", model.inputs()) + tensor_table("Outputs", model.outputs()) +
-         metadata.under("Metadata") + layer_table(model.layers(), devices) +
+  return (signatures.size() > 1 ? keys.under("Signatures (--signature chooses one)") : "") +
+         port_tables(model) + metadata.under("Metadata") + layer_table(model.layers(), devices) +
          (devices ? to_text(*devices) : "") +
          unsupported.under(
              "Unsupported: the model cannot run unless --inputs or --outputs cuts "

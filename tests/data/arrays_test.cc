@@ -13,7 +13,7 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using testing::throws_with;
-using Inputs = std::vector<TensorInfo>;
+using Inputs = std::vector<Input>;
 
 Inputs one_input(const Shape& shape, DType dtype = DType::Float32) { return {{"x", dtype, shape}}; }
 
@@ -86,6 +86,16 @@ TEST(Binding, ConvertsOnlyWhatKeepsItsMeaning) {
               throws_with("cannot hold"));
   EXPECT_THAT([&] { bind(Tensor::vector<float>({1e6}), DType::Float16); },
               throws_with("cannot hold"));
+}
+
+TEST(Binding, AQuantizedInputTakesItsIntegersOrRealNumbers) {
+  const auto bind = [](const Tensor& array) {
+    const Inputs inputs = {{"x", DType::Float32, {1}, {{DType::Int8, {0.5F, -3}}}}};
+    return samples_from_arrays({{array}}, inputs, {})->at(0).inputs[0];
+  };
+  EXPECT_EQ(bind(Tensor::vector<int8_t>({7})), Tensor::vector<float>({5}));
+  EXPECT_EQ(bind(Tensor::vector<double>({1.25})), Tensor::vector<float>({1.25}));
+  EXPECT_THAT([&] { bind(Tensor::vector<uint8_t>({200})); }, throws_with("int8", "cannot hold"));
 }
 
 TEST(Binding, NamesBindInAnyOrderAndAListFollowsTheModel) {

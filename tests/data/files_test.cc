@@ -33,7 +33,7 @@ class Files : public ::testing::Test {
   }
 
   testing::TemporaryFolder folder_;
-  TensorInfo input_ = {"x", DType::Float32, {kOpen, 1, 1, 1}};
+  Input input_ = {"x", DType::Float32, {kOpen, 1, 1, 1}};
   Options options_ = {.preprocess = "raw"};
 
  private:
@@ -55,6 +55,22 @@ TEST_F(Files, AFolderGivesItsImagesInOrderAndPassesOverTheRest) {
   EXPECT_THAT(levels(), ElementsAre(0, 1, 2));
   EXPECT_THAT(labels(), ElementsAre(0, 0, 1));
   EXPECT_THAT(levels("dog/a.png"), ElementsAre(2));
+}
+
+TEST_F(Files, RawPixelsAreAQuantizedInputsIntegersUnlessTheModelStoresThem) {
+  write_images({"a.png", "b.png"});
+  const std::string stored_raw = open()->description().preprocessing;
+  const auto level_one = [&](DType dtype, const Options& options) {
+    input_.integers = {dtype, {0.25F, 8}};
+    options_ = options;
+    return open()->at(1).inputs[0].values<float>()[0];
+  };
+  EXPECT_FLOAT_EQ(level_one(DType::UInt8, {.preprocess = "raw"}), 0.25 * (1 - 8));
+  EXPECT_FLOAT_EQ(level_one(DType::Int8, {.preprocess = "raw"}), 0.25 * (1 - 128 - 8));
+  EXPECT_FLOAT_EQ(level_one(DType::Int8, {.preprocess = "raw", .mean = {128}}),
+                  0.25 * (1 - 128 - 8));
+  EXPECT_FLOAT_EQ(level_one(DType::Int8, {.preprocess = "unit"}), 1.0 / 255);
+  EXPECT_FLOAT_EQ(level_one(DType::UInt8, {.stored_preprocessing = stored_raw}), 1);
 }
 
 TEST_F(Files, TheLimitIsSpreadOverTheWholeFolder) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "octavo/api/engine_state.h"
+#include "octavo/api/quantized_inputs.h"
 #include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
 #include "octavo/device/gpu.h"
@@ -72,6 +73,7 @@ struct Engine::State::Slot {
 
 Engine::State::State(const Graph& graph, const Resources& wanted)
     : metadata(graph.metadata),
+      sample_inputs(octavo::sample_inputs(graph)),
       resources(with_default_precision(graph, wanted)),
       pool(wanted.threads),
       plan(compile_for(graph, resources)) {}

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "octavo/data/input.h"
 #include "octavo/engine.h"
 #include "octavo/kernels/cpu/isa.h"
 #include "octavo/runtime/context.h"
@@ -24,6 +25,7 @@ class Engine::State {
   std::vector<AnyTensor> run(std::span<const AnyTensor> inputs, const Handover& handover);
 
   const std::map<std::string, std::string> metadata;
+  const std::vector<data::Input> sample_inputs;
   const Resources resources;
   const cpu::Isa isa = cpu::default_isa();
   ThreadPool pool;

@@ -6,12 +6,15 @@
 
 #include "octavo/api/engine_state.h"
 #include "octavo/api/files.h"
+#include "octavo/api/quantized_inputs.h"
+#include "octavo/api/tflite_fit.h"
 #include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
 #include "octavo/data/open.h"
 #include "octavo/formats/numpy/npz_writer.h"
 #include "octavo/ir/metadata.h"
 #include "octavo/ir/verify.h"
+#include "octavo/quantize/border.h"
 #include "octavo/quantize/quantize.h"
 #include "octavo/quantize/runner.h"
 #include "octavo/quantize/split.h"
@@ -46,7 +49,7 @@ data::Options options_for(const Model& model, data::Options options) {
   return options;
 }
 
-std::unique_ptr<data::Samples> open(const Source& source, std::span<const TensorInfo> inputs,
+std::unique_ptr<data::Samples> open(const Source& source, std::span<const data::Input> inputs,
                                     const data::Options& options, const Progress& progress) {
   if (const auto* path = std::get_if<std::filesystem::path>(&source)) {
     return data::open_samples(*path, inputs, options);
@@ -110,9 +113,10 @@ Model quantize(const Model& model, const Data& data, const QuantizeOptions& opti
   if (options.resources.precision == Precision::Fp16) {
     fail("quantize measures the float model in 'fp32', so it cannot take the precision 'fp16'");
   }
+  require_fit_for_target(model.graph(), options.recipe);
   require_available(options.resources);
   ThreadPool pool(options.resources.threads);
-  const std::vector<TensorInfo> inputs = model.inputs();
+  const std::vector<data::Input> inputs = sample_inputs(model.graph());
 
   // Labels matter only in the data that the result is checked on.
   data::Options calibration = options_for(model, data.options);
@@ -140,24 +144,28 @@ Model quantize(const Model& model, const Data& data, const QuantizeOptions& opti
       quantizer::quantize(model.graph(), *samples, check_samples.get(), options.recipe, pool,
                           options.progress, options.resources.device);
   if (!preprocessing.empty()) result.graph.metadata[kPreprocessingKey] = preprocessing;
-  return Model(std::move(result.graph), std::move(result.report));
+  result.graph.metadata.erase(kWeightsKey);
+  return Model(fit_to_target(std::move(result.graph), options.recipe), std::move(result.report));
 }
 
 quantizer::Evaluation evaluate(const Model& model, const Data& data,
                                const EvaluateOptions& options) {
   require_supported(model.graph());
   require_available(options.resources);
-  data::Options data_options = options_for(model, data.options);
-  const Graph* reference = nullptr;
+  // Integers with different scales can be compared only as the numbers that they stand for.
+  const Model subject(quantizer::with_float_io(model.graph()));
+  data::Options data_options = options_for(subject, data.options);
+  std::optional<Graph> reference;
   if (options.against) {
-    reference = &options.against->graph();
-    with_context("the model to compare with", [&] { require_supported(*reference); });
+    with_context("the model to compare with", [&] { require_supported(options.against->graph()); });
+    reference = quantizer::with_float_io(options.against->graph());
     use_stored_preprocessing(reference->metadata, data_options);
   }
   ThreadPool pool(options.resources.threads);
-  const auto samples = open(data.source, model.inputs(), data_options, options.progress);
-  return quantizer::evaluate(model.graph(), reference, *samples, pool, options.progress,
-                             options.resources);
+  const auto samples =
+      open(data.source, sample_inputs(model.graph()), data_options, options.progress);
+  return quantizer::evaluate(subject.graph(), reference ? &*reference : nullptr, *samples, pool,
+                             options.progress, options.resources);
 }
 
 RunResult run_to_file(const Engine& engine, const Data& data, const std::filesystem::path& path,
@@ -168,7 +176,8 @@ RunResult run_to_file(const Engine& engine, const Data& data, const std::filesys
   numpy::NpzWriter writer(path);
   data::Options options = data.options;
   use_stored_preprocessing(engine.state().metadata, options);
-  const auto samples = open(data.source, engine.inputs(), options, progress);
+  const std::vector<data::Input>& inputs = engine.state().sample_inputs;
+  const auto samples = with_integer_inputs(open(data.source, inputs, options, progress), inputs);
 
   RunResult result{.outputs = engine.outputs()};
   for (TensorInfo& output : result.outputs) output.shape.clear();

@@ -48,6 +48,18 @@ Json describe(const std::vector<Item>& items) {
   return list;
 }
 
+Json describe(const std::vector<TensorInfo>& ports,
+              const std::map<std::string, PortScale>& scales) {
+  Json list = describe(ports);
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (const auto found = scales.find(ports[i].name); found != scales.end()) {
+      list[i]["scale"] = found->second.scale;
+      list[i]["zero_point"] = found->second.zero_point;
+    }
+  }
+  return list;
+}
+
 Json describe(const quantizer::Evaluation& evaluation) {
   Json json = {{"samples", evaluation.items}};
   if (evaluation.accuracy) {
@@ -68,9 +80,10 @@ Json describe(const quantizer::Evaluation& evaluation) {
 
 }  // namespace
 
-std::string to_json(const Model& model, bool with_graph, const std::optional<DeviceMap>& devices) {
-  Json json = {{"inputs", describe(model.inputs())},
-               {"outputs", describe(model.outputs())},
+std::string to_json(const Model& model, bool with_graph, const std::optional<DeviceMap>& devices,
+                    const std::vector<std::string>& signatures) {
+  Json json = {{"inputs", describe(model.inputs(), model.input_scales())},
+               {"outputs", describe(model.outputs(), model.output_scales())},
                {"layers", describe(model.layers())},
                {"unsupported", describe(model.unsupported())},
                {"metadata", model.metadata()}};
@@ -80,17 +93,21 @@ std::string to_json(const Model& model, bool with_graph, const std::optional<Dev
     }
     json["cpu_steps"] = describe(devices->cpu_steps);
   }
+  if (!signatures.empty()) json["signatures"] = signatures;
   if (with_graph) json["graph"] = model.text();
   return dump(json);
 }
 
-std::string to_json(const quantizer::Report& report) {
+std::string report_json(const Model& quantized) {
+  const quantizer::Report& report = quantized.report().value();
   return dump({{"method", to_string(report.method)},
                {"calibration_samples", report.calibration_items},
                {"integer_layers", report.integer_layers},
                {"float_layers", describe(report.float_layers)},
                {"check", describe(report.check)},
-               {"check_held_out", report.check_held_out}});
+               {"check_held_out", report.check_held_out},
+               {"inputs", describe(quantized.inputs(), quantized.input_scales())},
+               {"outputs", describe(quantized.outputs(), quantized.output_scales())}});
 }
 
 std::string to_json(const quantizer::Evaluation& evaluation) { return dump(describe(evaluation)); }

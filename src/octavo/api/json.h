@@ -12,8 +12,10 @@
 namespace octavo {
 
 std::string to_json(const Model& model, bool with_graph,
-                    const std::optional<DeviceMap>& devices = std::nullopt);
-std::string to_json(const quantizer::Report& report);
+                    const std::optional<DeviceMap>& devices = std::nullopt,
+                    const std::vector<std::string>& signatures = {});
+/// Of a model that has a report.
+std::string report_json(const Model& quantized);
 std::string to_json(const quantizer::Evaluation& evaluation);
 std::string to_json(const Benchmark& benchmark);
 std::string to_json(const RunResult& result);

@@ -4,8 +4,19 @@
 
 #include "octavo/api/layers.h"
 #include "octavo/ir/text.h"
+#include "octavo/ir/verify.h"
+#include "octavo/quantize/border.h"
 
 namespace octavo {
+namespace {
+
+std::map<std::string, PortScale> as_port_scales(const std::map<std::string, Affine>& affines) {
+  std::map<std::string, PortScale> scales;
+  for (const auto& [name, affine] : affines) scales[name] = {affine.scale, affine.zero_point};
+  return scales;
+}
+
+}  // namespace
 
 Model::Model(Graph graph, std::optional<quantizer::Report> report)
     : graph_(std::make_shared<const Graph>(std::move(graph))), report_(std::move(report)) {}
@@ -13,6 +24,19 @@ Model::Model(Graph graph, std::optional<quantizer::Report> report)
 std::vector<TensorInfo> Model::inputs() const { return graph_->input_infos(); }
 
 std::vector<TensorInfo> Model::outputs() const { return graph_->output_infos(); }
+
+std::map<std::string, PortScale> Model::input_scales() const {
+  return as_port_scales(quantizer::input_scales(*graph_));
+}
+
+std::map<std::string, PortScale> Model::output_scales() const {
+  return as_port_scales(quantizer::output_scales(*graph_));
+}
+
+Model Model::with_io(quantizer::Io inputs, quantizer::Io outputs) const {
+  require_supported(*graph_);
+  return Model(quantizer::with_io(*graph_, inputs, outputs), report_);
+}
 
 std::vector<Layer> Model::layers() const { return list_layers(*graph_); }
 

@@ -90,12 +90,12 @@ Source source_at(const std::filesystem::path& path, const Binding& binding,
 }  // namespace
 
 std::unique_ptr<Samples> open_samples(const std::filesystem::path& path,
-                                      std::span<const TensorInfo> inputs, const Options& options) {
+                                      std::span<const Input> inputs, const Options& options) {
   const Binding binding(inputs, options.set);
   return make_samples(source_at(path, binding, options), binding, options);
 }
 
-std::unique_ptr<Samples> samples_from_arrays(Arrays arrays, std::span<const TensorInfo> inputs,
+std::unique_ptr<Samples> samples_from_arrays(Arrays arrays, std::span<const Input> inputs,
                                              const Options& options) {
   const Binding binding(inputs, options.set);
   return make_samples(table_rows(Table(std::move(arrays)), "the data", binding, options), binding,

@@ -10,6 +10,7 @@
 #include <span>
 
 #include "octavo/data/arrays.h"
+#include "octavo/data/input.h"
 #include "octavo/data/options.h"
 #include "octavo/data/samples.h"
 #include "octavo/progress.h"
@@ -19,17 +20,17 @@ namespace octavo::data {
 /// `path` is an image, a .npy, a .npz or a TFRecord; a folder or a list of those; or a saved
 /// pipeline.
 std::unique_ptr<Samples> open_samples(const std::filesystem::path& path,
-                                      std::span<const TensorInfo> inputs, const Options& options);
+                                      std::span<const Input> inputs, const Options& options);
 
 /// Like a .npz in memory: each array holds all the samples along its first axis. They are shared,
 /// not copied.
-std::unique_ptr<Samples> samples_from_arrays(Arrays arrays, std::span<const TensorInfo> inputs,
+std::unique_ptr<Samples> samples_from_arrays(Arrays arrays, std::span<const Input> inputs,
                                              const Options& options);
 
 /// Pulls `next` to its end, on the calling thread, into a temporary file. `Options::samples` counts
 /// calls here. The generator is not kept.
 std::unique_ptr<Samples> samples_from_generator(const Generator& next,
-                                                std::span<const TensorInfo> inputs,
+                                                std::span<const Input> inputs,
                                                 const Options& options,
                                                 const Progress& progress = {});
 

@@ -25,14 +25,14 @@ Size size_at(std::span<const int64_t> sides) {
   return {std::max<int64_t>(sides[0], 0), std::max<int64_t>(sides[1], 0)};
 }
 
-[[noreturn]] void refuse_shape(const TensorInfo& input) {
+[[noreturn]] void refuse_shape(const Input& input) {
   fail(
       "the data is images, but input '{}' is {}, which is not NCHW or NHWC with 1 or 3 channels; "
       "give the data as .npy or .npz",
       input.name, to_string(input.shape));
 }
 
-ImageLayout layout_of(const TensorInfo& input) {
+ImageLayout layout_of(const Input& input) {
   if (input.shape.size() != 3 && input.shape.size() != 4) refuse_shape(input);
   const std::span<const int64_t> axes = std::span(input.shape).last(3);
   const int first = likeness_to_channels(axes.front());
@@ -55,7 +55,23 @@ ImageLayout layout_of(const TensorInfo& input) {
   return layout;
 }
 
-Recipe recipe_for(const TensorInfo& input, const ImageLayout& layout, const Options& options) {
+/// Whether pixel levels are meant to be the 8-bit integers themselves, as for TFLite's classic
+/// models, rather than the real numbers that those stand for. A model's stored recipe gives real
+/// numbers.
+bool gives_integers(const Recipe& recipe, const Input::Integers& integers, const Options& options) {
+  const auto all = [](const std::vector<double>& values, double wanted) {
+    return std::ranges::count(values, wanted) == std::ssize(values);
+  };
+  const bool centred = integers.dtype == DType::Int8 && all(recipe.mean, 128);
+  if (size_of(integers.dtype) != 1 || !all(recipe.std, 1) || !(centred || all(recipe.mean, 0))) {
+    return false;
+  }
+  if (options.stored_preprocessing.empty()) return true;
+  const Recipe stored = recipe_from_json(options.stored_preprocessing);
+  return stored.mean != recipe.mean || stored.std != recipe.std;
+}
+
+Recipe recipe_for(const Input& input, const ImageLayout& layout, const Options& options) {
   Recipe recipe = choose_recipe(options, layout.size);
   if (layout.channels_first) recipe.channels_first = layout.channels_first;
   if (!recipe.channels_first) {
@@ -65,10 +81,15 @@ Recipe recipe_for(const TensorInfo& input, const ImageLayout& layout, const Opti
   if (layout.channels == 1 && recipe.bgr) {
     fail("input '{}' has one channel, so it cannot be BGR", input.name);
   }
+  if (input.integers && gives_integers(recipe, *input.integers, options)) {
+    const auto [dtype, affine] = *input.integers;
+    recipe.mean = {affine.zero_point + (dtype == DType::Int8 ? 128.0 : 0.0)};
+    recipe.std = {1.0 / affine.scale};
+  }
   return recipe;
 }
 
-Normalizer normalizer_for(const TensorInfo& input, int64_t channels, const Recipe& recipe) {
+Normalizer normalizer_for(const Input& input, int64_t channels, const Recipe& recipe) {
   const auto per_channel = [&](std::vector<double> values) {
     if (channels == 1 && std::ranges::min(values) != std::ranges::max(values)) {
       fail("it has one channel, and the preprocessing is for three; pass one --mean and one --std");
@@ -88,7 +109,7 @@ Normalizer normalizer_for(const TensorInfo& input, int64_t channels, const Recip
 
 }  // namespace
 
-Preprocessor::Preprocessor(const TensorInfo& input, const Options& options)
+Preprocessor::Preprocessor(const Input& input, const Options& options)
     : isa_(cpu::default_isa()),
       layout_(layout_of(input)),
       recipe_(recipe_for(input, layout_, options)),

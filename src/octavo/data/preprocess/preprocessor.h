@@ -5,6 +5,7 @@
 
 #include "octavo/data/image/image.h"
 #include "octavo/data/image/normalize.h"
+#include "octavo/data/input.h"
 #include "octavo/data/options.h"
 #include "octavo/data/preprocess/recipe.h"
 #include "octavo/kernels/cpu/isa.h"
@@ -25,7 +26,7 @@ struct ImageLayout {
 class Preprocessor {
  public:
   /// Throws InputError if the input is not for images, or the options do not say how to fill it.
-  Preprocessor(const TensorInfo& input, const Options& options);
+  Preprocessor(const Input& input, const Options& options);
 
   const Recipe& recipe() const { return recipe_; }
   bool has_batch_axis() const { return layout_.has_batch_axis; }

@@ -11,14 +11,14 @@
 namespace octavo::data {
 namespace {
 
-std::vector<std::string> names_of(std::span<const TensorInfo> inputs) {
+std::vector<std::string> names_of(std::span<const Input> inputs) {
   std::vector<std::string> names;
-  for (const TensorInfo& input : inputs) names.push_back(input.name);
+  for (const Input& input : inputs) names.push_back(input.name);
   return names;
 }
 
-Tensor parse_scalar(const TensorInfo& input, const std::string& text) {
-  if (is_float(input.dtype)) {
+Tensor parse_scalar(const Input& input, const std::string& text) {
+  if (is_float(input.dtype) && !(input.integers && parse_number<int64_t>(text))) {
     if (const auto value = parse_number<double>(text)) return Tensor::scalar(*value);
   } else if (const auto value = parse_number<int64_t>(text)) {
     return Tensor::scalar(*value);
@@ -28,7 +28,7 @@ Tensor parse_scalar(const TensorInfo& input, const std::string& text) {
   fail("expected a value of type {}", to_string(input.dtype));
 }
 
-Tensor fixed_value(const TensorInfo& input, const std::string& text) {
+Tensor fixed_value(const Input& input, const std::string& text) {
   return with_context(fmt::format("--set {}={}", input.name, text), [&] {
     if (!input.shape.empty() && std::count(input.shape.begin() + 1, input.shape.end(), kOpen) > 0) {
       fail("the input is {}, so one value does not tell its size; give it with the data",
@@ -108,15 +108,14 @@ std::optional<double> non_finite(const Tensor& tensor) {
 
 }  // namespace
 
-Binding::Binding(std::span<const TensorInfo> inputs,
-                 const std::map<std::string, std::string>& set) {
+Binding::Binding(std::span<const Input> inputs, const std::map<std::string, std::string>& set) {
   for (const auto& [name, text] : set) {
-    if (std::ranges::find(inputs, name, &TensorInfo::name) == inputs.end()) {
+    if (std::ranges::find(inputs, name, &Input::name) == inputs.end()) {
       fail("--set {}={}: the model has no such input; it has {}", name, text,
            list_of(names_of(inputs)));
     }
   }
-  for (const TensorInfo& input : inputs) {
+  for (const Input& input : inputs) {
     if (const auto text = set.find(input.name); text != set.end()) {
       slots_.push_back({input, fixed_value(input, text->second)});
     } else {
@@ -140,7 +139,7 @@ std::vector<size_t> Binding::match(const std::vector<std::string>& names, size_t
     std::iota(places.begin(), places.end(), 0);
     return places;
   }
-  for (const TensorInfo& input : fed_) {
+  for (const Input& input : fed_) {
     const auto name = std::ranges::find(names, input.name);
     if (name == names.end()) {
       fail(
@@ -177,21 +176,29 @@ bool fits_any_batch(const Shape& shape, const Shape& expected) {
          fits(std::span(shape).subspan(1), std::span(expected).subspan(1));
 }
 
-void refuse_shape(const TensorInfo& input, const Shape& found) {
+void refuse_shape(const Input& input, const Shape& found) {
   fail("input '{}' expects the shape {}, found {}: {}", input.name, to_string(input.shape),
        to_string(found), likely_slip(input.shape, found));
 }
 
-void check_dtype(const TensorInfo& input, DType dtype) {
-  if (is_float(dtype) == is_float(input.dtype)) return;
+void check_dtype(const Input& input, DType dtype) {
+  if (input.integers || is_float(dtype) == is_float(input.dtype)) return;
   fail("input '{}' expects {}, found {}; {}", input.name, to_string(input.dtype), to_string(dtype),
        is_float(dtype) ? "give it integers"
                        : "integers are not cast, since raw pixels would give a wrong model: scale "
                          "them as in training, and save them as floats");
 }
 
-Tensor convert(const TensorInfo& input, const Tensor& array) {
+Tensor convert(const Input& input, const Tensor& array) {
   check_dtype(input, array.dtype());
+  if (input.integers && !is_float(array.dtype())) {
+    const auto [dtype, affine] = *input.integers;
+    Tensor reals = cast(convert({input.name, dtype}, array), DType::Float32);
+    for (float& value : reals.values<float>()) {
+      value = affine.scale * (value - static_cast<float>(affine.zero_point));
+    }
+    return reals;
+  }
   Tensor converted = cast(array, input.dtype);
   if (is_float(input.dtype)) {
     if (!non_finite(converted)) return converted;

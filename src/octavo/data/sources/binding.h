@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "octavo/tensor.h"
+#include "octavo/data/input.h"
 
 namespace octavo::data {
 
@@ -19,10 +19,10 @@ inline constexpr std::string_view kLabels = "labels";
 /// A model's inputs: those that have one value throughout, and those that the data must feed.
 class Binding {
  public:
-  Binding(std::span<const TensorInfo> inputs, const std::map<std::string, std::string>& set);
+  Binding(std::span<const Input> inputs, const std::map<std::string, std::string>& set);
 
   /// In the model's order. There is at least one.
-  const std::vector<TensorInfo>& fed() const { return fed_; }
+  const std::vector<Input>& fed() const { return fed_; }
 
   /// For each fed input, which of `count` arrays is its own: by name, or by position if there are
   /// no names. Named arrays that the model does not take are passed over.
@@ -33,12 +33,12 @@ class Binding {
 
  private:
   struct Slot {
-    TensorInfo input;
+    Input input;
     std::optional<Tensor> value;  // A scalar.
   };
 
   std::vector<Slot> slots_;
-  std::vector<TensorInfo> fed_;
+  std::vector<Input> fed_;
 };
 
 bool fits(std::span<const int64_t> shape, std::span<const int64_t> expected);
@@ -46,13 +46,13 @@ bool fits(std::span<const int64_t> shape, std::span<const int64_t> expected);
 bool fits_any_batch(const Shape& shape, const Shape& expected);
 
 /// Throws an InputError with both shapes and the likely slip.
-[[noreturn]] void refuse_shape(const TensorInfo& input, const Shape& found);
+[[noreturn]] void refuse_shape(const Input& input, const Shape& found);
 
 /// Throws InputError unless arrays of `dtype` are converted for `input`: floats to floats, and
-/// integers to integers.
-void check_dtype(const TensorInfo& input, DType dtype);
+/// integers to integers. A quantized input takes both.
+void check_dtype(const Input& input, DType dtype);
 
 /// `array` in the input's type. Throws InputError if a value is not finite or does not fit.
-Tensor convert(const TensorInfo& input, const Tensor& array);
+Tensor convert(const Input& input, const Tensor& array);
 
 }  // namespace octavo::data

@@ -27,8 +27,8 @@ std::pair<Source, Files> source_of(Listing listing, const Options& options) {
   return {std::move(source), files};
 }
 
-const TensorInfo& image_input(const Binding& binding) {
-  const std::vector<TensorInfo>& inputs = binding.fed();
+const Input& image_input(const Binding& binding) {
+  const std::vector<Input>& inputs = binding.fed();
   if (inputs.size() > 1) {
     fail(
         "images feed one input, and the model has {}, such as '{}' and '{}'; fix scalar inputs "

@@ -19,7 +19,7 @@ constexpr int64_t kKeptPerWanted = 4;
 
 class Spool {
  public:
-  Spool(std::vector<TensorInfo> inputs, std::optional<int64_t> wanted)
+  Spool(std::vector<Input> inputs, std::optional<int64_t> wanted)
       : inputs_(std::move(inputs)), wanted_(wanted) {}
 
   int64_t size() const { return std::ssize(calls_); }
@@ -47,7 +47,7 @@ class Spool {
       offset += into.size();
     };
     std::vector<Tensor> tensors;
-    for (const TensorInfo& input : inputs_) {
+    for (const Input& input : inputs_) {
       Shape shape(input.shape.size());
       take(std::as_writable_bytes(std::span(shape)));
       Tensor& tensor = tensors.emplace_back(input.dtype, shape);
@@ -70,7 +70,7 @@ class Spool {
     stride_ *= 2;
   }
 
-  std::vector<TensorInfo> inputs_;
+  std::vector<Input> inputs_;
   std::optional<int64_t> wanted_;
   ScratchFile file_;
   std::vector<Call> calls_;
@@ -82,7 +82,7 @@ std::string name_of(int64_t number) { return fmt::format("sample {}", number); }
 }  // namespace
 
 std::unique_ptr<Samples> samples_from_generator(const Generator& next,
-                                                std::span<const TensorInfo> inputs,
+                                                std::span<const Input> inputs,
                                                 const Options& options, const Progress& progress) {
   check_options(options, false);
   Binding binding(inputs, options.set);

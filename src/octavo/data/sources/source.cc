@@ -36,7 +36,7 @@ class SourceSamples final : public Samples {
         class_count_(options.class_count),
         description_{.preprocessing = source_.preprocessing} {
     if (source_.entry == Entry::Item) {
-      for (TensorInfo& input : entry_inputs_) {
+      for (Input& input : entry_inputs_) {
         batch_ = std::max(batch_, std::exchange(input.shape.at(0), 1));
       }
     }
@@ -120,7 +120,7 @@ class SourceSamples final : public Samples {
 
   Source source_;
   Binding binding_;
-  std::vector<TensorInfo> entry_inputs_;  // The fed inputs, as one entry must fit them.
+  std::vector<Input> entry_inputs_;  // The fed inputs, as one entry must fit them.
   std::vector<int64_t> chosen_;
   int64_t batch_ = 1;  // Entries in a call.
   int64_t label_offset_;
@@ -147,7 +147,7 @@ std::unique_ptr<Samples> make_samples(Source source, Binding binding, const Opti
   return std::make_unique<SourceSamples>(std::move(source), std::move(binding), options);
 }
 
-std::vector<Tensor> check_call(const std::vector<TensorInfo>& inputs, std::vector<Tensor> tensors) {
+std::vector<Tensor> check_call(const std::vector<Input>& inputs, std::vector<Tensor> tensors) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!fits(tensors[i].shape(), inputs[i].shape)) refuse_shape(inputs[i], tensors[i].shape());
     tensors[i] = convert(inputs[i], tensors[i]);

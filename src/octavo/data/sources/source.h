@@ -45,7 +45,7 @@ std::function<std::vector<int64_t>(int64_t)> labels_or_reason(
 std::unique_ptr<Samples> make_samples(Source source, Binding binding, const Options& options);
 
 /// The tensors of a whole call in their inputs' types. Throws InputError if they do not fit.
-std::vector<Tensor> check_call(const std::vector<TensorInfo>& inputs, std::vector<Tensor> tensors);
+std::vector<Tensor> check_call(const std::vector<Input>& inputs, std::vector<Tensor> tensors);
 
 /// Throws InputError for a limit below 1, or an option that only images could honour.
 void check_options(const Options& options, bool images);

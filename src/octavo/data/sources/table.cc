@@ -41,7 +41,7 @@ struct Feed {
 };
 
 /// Cuts into whole calls, where an open batch size is 1.
-Feed feed_for(const TensorInfo& input, const Column& column) {
+Feed feed_for(const Input& input, const Column& column) {
   check_dtype(input, column.dtype);
   if (column.shape.empty()) {
     if (!input.shape.empty()) refuse_shape(input, column.shape);
@@ -55,7 +55,7 @@ Feed feed_for(const TensorInfo& input, const Column& column) {
 }
 
 /// Whether every array has one row for each item, and the inputs agree on a batch size.
-bool are_items(const std::vector<Feed>& feeds, const std::vector<TensorInfo>& inputs) {
+bool are_items(const std::vector<Feed>& feeds, const std::vector<Input>& inputs) {
   const int64_t batch = std::ranges::max(feeds, {}, &Feed::step).step;
   // Exactly one call stays whole, since a fixed first axis need not be a batch.
   const auto is_one_call = [](const Feed& feed) {
@@ -72,7 +72,7 @@ bool are_items(const std::vector<Feed>& feeds, const std::vector<TensorInfo>& in
   return true;
 }
 
-int64_t count_entries(const std::vector<Feed>& feeds, const std::vector<TensorInfo>& inputs) {
+int64_t count_entries(const std::vector<Feed>& feeds, const std::vector<Input>& inputs) {
   std::optional<size_t> first;
   const auto entries = [&](size_t i) { return feeds[i].column.shape[0] / feeds[i].step; };
   for (size_t i = 0; i < feeds.size(); ++i) {
@@ -141,7 +141,7 @@ Source table_rows(const Table& table, const std::string& name, const Binding& bi
   Source source;
   std::vector<Feed> feeds;
   with_context(name, [&] {
-    const std::vector<TensorInfo>& inputs = binding.fed();
+    const std::vector<Input>& inputs = binding.fed();
     const std::vector<Column> columns = table.columns(binding);
     for (size_t i = 0; i < inputs.size(); ++i) feeds.push_back(feed_for(inputs[i], columns[i]));
     source.entry = are_items(feeds, inputs) ? Entry::Item : Entry::Batch;

@@ -1,0 +1,109 @@
+#include "octavo/api/tflite_fit.h"
+
+#include <algorithm>
+#include <map>
+
+#include "octavo/base/error.h"
+#include "octavo/formats/tflite/tflite.h"
+#include "octavo/passes/builder.h"
+#include "octavo/passes/passes.h"
+
+namespace octavo {
+namespace {
+
+bool is_micro(const quantizer::Options& options) { return options.target == "tflite-micro"; }
+
+bool is_tflite(const quantizer::Options& options) {
+  return options.target == "tflite" || is_micro(options);
+}
+
+bool forbids_floats(const quantizer::Options& options) {
+  using quantizer::Io;
+  return options.strict || is_micro(options) ||
+         options.input_type.value_or(Io::Float) != Io::Float ||
+         options.output_type.value_or(Io::Float) != Io::Float;
+}
+
+/// TFLite Micro plans its memory once, so it has no open sizes.
+Graph with_batch_of_one(const Graph& graph) {
+  Builder builder;
+  builder.graph().metadata = graph.metadata;
+  std::map<ValueId, ValueId> copies;
+  for (const Port& input : graph.inputs()) {
+    const Fact& fact = graph.fact(input.value);
+    Shape shape = fact.shape();
+    if (!shape.empty() && shape.front() == kOpen) shape.front() = 1;
+    if (std::ranges::count(shape, kOpen) > 0) {
+      fail("input '{}' is {}, and TFLite Micro needs fixed sizes; pin them with --shape",
+           input.name, to_string(fact.shape()));
+    }
+    copies[input.value] = builder.graph().add_input(input.name, fact.dtype, shape);
+  }
+  const auto copy_of = [&](ValueId value) {
+    if (!copies.contains(value)) {
+      copies[value] = builder.constant(*graph.constant(value), graph.value(value).name);
+    }
+    return copies[value];
+  };
+  for (const Node& node : graph.nodes()) {
+    std::vector<ValueId> inputs(node.inputs.size());
+    std::ranges::transform(node.inputs, inputs.begin(), copy_of);
+    const std::vector<ValueId> outputs = builder.add_all(node.op, std::move(inputs), node.name);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      builder.graph().rename(outputs[i], graph.value(node.outputs[i]).name);
+      copies[node.outputs[i]] = outputs[i];
+    }
+  }
+  for (const Port& output : graph.outputs()) {
+    builder.graph().add_output(output.name, copy_of(output.value));
+  }
+  return simplify(builder.graph().pruned());
+}
+
+/// One line for each kind of operator that `offends`, with a node's name.
+template <class Offends>
+std::string list_offenders(const std::vector<tflite::Operator>& operators, const Offends& offends) {
+  std::map<std::string, std::vector<std::string>> names;
+  for (const tflite::Operator& written : operators) {
+    if (offends(written)) names[written.code].push_back(written.name);
+  }
+  std::string lines;
+  for (const auto& [code, nodes] : names) {
+    lines += fmt::format("\n  {} '{}'", code, nodes.front());
+    if (nodes.size() > 1) lines += fmt::format(" and {} more", nodes.size() - 1);
+  }
+  return lines;
+}
+
+}  // namespace
+
+void require_fit_for_target(const Graph& graph, const quantizer::Options& options) {
+  if (is_tflite(options)) tflite::operators(is_micro(options) ? with_batch_of_one(graph) : graph);
+}
+
+Graph fit_to_target(Graph graph, const quantizer::Options& options) {
+  if (!is_tflite(options) || !forbids_floats(options)) return graph;
+  if (is_micro(options)) graph = with_batch_of_one(graph);
+  const std::vector<tflite::Operator> operators = tflite::operators(graph);
+  const std::string floats =
+      list_offenders(operators, [](const tflite::Operator& written) { return written.is_float; });
+  if (!floats.empty()) {
+    unsupported(
+        "the model must be all integers, but TFLite would compute these in float; cut them off "
+        "with "
+        "--inputs or --outputs, or use --target tflite with neither --strict nor --io:{}",
+        floats);
+  }
+  if (!is_micro(options)) return graph;
+  const std::string missing = list_offenders(
+      operators, [](const tflite::Operator& written) { return !written.runs_in_micro; });
+  if (!missing.empty()) {
+    unsupported(
+        "TFLite Micro has no kernel for these; cut them off with --inputs or --outputs, or use "
+        "--target tflite:{}",
+        missing);
+  }
+  return graph;
+}
+
+}  // namespace octavo
