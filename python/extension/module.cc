@@ -145,7 +145,7 @@ void bind_model(nb::module_& module) {
       .def("metadata", &Model::metadata)
       .def("text", &Model::text)
       .def("report_json",
-           [](const Model& model) { return model.report() ? to_json(*model.report()) : "null"; })
+           [](const Model& model) { return model.report() ? report_json(model) : "null"; })
       .def(
           "save",
           [](const Model& model, const Path& path, std::optional<int> opset) {

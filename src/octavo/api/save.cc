@@ -54,7 +54,8 @@ void Model::save(const std::filesystem::path& path, const SaveOptions& options) 
                     options);
     return;
   }
-  onnx::write(graph_to_write(*this, options.weights), path, {options.opset});
+  onnx::write(graph_to_write(*this, options.weights), path,
+              {options.opset, stores_halves(*graph_, options.weights)});
 }
 
 void save_signatures(const std::vector<std::pair<std::string, Model>>& models,
