@@ -127,7 +127,7 @@ TEST(Ranges, ParametersMakeZeroExact) {
 QuantizedWeights quantize_last(const Graph& graph, float input_scale = 0.01F,
                                const std::vector<double>& means = {}) {
   ThreadPool pool(2);
-  return quantize_layer(graph, graph.nodes().back(), input_scale, means, onnx(), pool);
+  return quantize_layer(graph, graph.nodes().back(), {input_scale, means}, onnx(), pool);
 }
 
 Net conv_with(const Tensor& weights, int64_t groups = 1, const std::vector<float>& bias = {}) {

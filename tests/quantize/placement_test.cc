@@ -78,7 +78,8 @@ TEST(Placement, MoreFloatNodesNeverQuantizeANewValue) {
 TEST(Placement, IsolatesWhatALayerIsToBlameFor) {
   const Net net = residual_network();
   const auto isolated = [&](const std::string& layer) {
-    return quantized_values(net, isolate(net, place_for_onnx(net), named(net, {layer})));
+    return quantized_values(
+        net, isolate(net, find_target("onnx"), place_for_onnx(net), named(net, {layer})));
   };
   EXPECT_EQ(isolated("c1"), "x r1");
   EXPECT_EQ(isolated("c2"), "pool=r1");

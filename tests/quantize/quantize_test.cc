@@ -246,7 +246,7 @@ TEST(Quantize, RefusesBeforeReadingData) {
   EXPECT_THAT(refuses(left, {.strict = true}), throws_with("strict", "'left'"));
   EXPECT_THAT(refuses(net, {.samples = 0}), throws_with("at least 1"));
   EXPECT_THAT(refuses(net, {.min_sqnr = NAN}), throws_with("min_sqnr"));
-  EXPECT_THAT(refuses(net, {.target = "tflite"}), throws_with<UnsupportedError>("tflite"));
+  EXPECT_THAT(refuses(net, {.target = "native"}), throws_with<UnsupportedError>("native"));
   EXPECT_THAT(refuses(net, {.target = "onyx"}), throws_with("'onyx'"));
   EXPECT_THAT([] { parse_method("entropy"); }, throws_with<UnsupportedError>("entropy"));
   EXPECT_THAT([] { parse_method("max"); }, throws_with("minmax", "'max'"));

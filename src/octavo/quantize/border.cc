@@ -170,23 +170,18 @@ ValueId convert(Graph& graph, ValueId value, const Scale& from, const Scale& to,
   return to ? add_quantize(graph, *to, value, name + "_quantized") : value;
 }
 
-}  // namespace
+enum class Change : uint8_t { FloatPorts, AllPorts };
 
-std::map<std::string, Affine> input_scales(const Graph& graph) {
-  return scales_of(graph, graph.inputs(), scale_of_input);
-}
-
-std::map<std::string, Affine> output_scales(const Graph& graph) {
-  return scales_of(graph, graph.outputs(), scale_of_output);
-}
-
-Graph with_float_io(const Graph& graph) { return with_io(graph, Io::Float, Io::Float); }
-
-Graph with_io(const Graph& graph, Io inputs, Io outputs) {
+Graph with_faces(const Graph& graph, Io inputs, Io outputs, Change change) {
+  const auto face_for = [&](const Port& port, Io io, std::string_view kind, FindScale find) {
+    const DType dtype = graph.fact(port.value).dtype;
+    return change == Change::AllPorts || is_float(dtype) ? face_of(graph, port, io, kind, find)
+                                                         : Face{dtype};
+  };
   GraphCopier copier(graph);
   Graph& result = without_inputs(copier);
   for (const Port& port : graph.inputs()) {
-    const Face face = face_of(graph, port, inputs, "input", scale_of_input);
+    const Face face = face_for(port, inputs, "input", scale_of_input);
     const ValueId input =
         result.add_input(port.name, face.dtype, graph.fact(port.value).shape(), port.dim_names);
     copier.map(port.value, convert(result, input, face.after, face.before, port.name));
@@ -201,11 +196,46 @@ Graph with_io(const Graph& graph, Io inputs, Io outputs) {
     }
   }
   for (const Port& port : graph.outputs()) {
-    const Face face = face_of(graph, port, outputs, "output", scale_of_output);
+    const Face face = face_for(port, outputs, "output", scale_of_output);
     result.add_output(
         port.name, convert(result, copier.mapped(port.value), face.before, face.after, port.name),
         port.dim_names);
   }
+  return result.pruned();
+}
+
+}  // namespace
+
+std::map<std::string, Affine> input_scales(const Graph& graph) {
+  return scales_of(graph, graph.inputs(), scale_of_input);
+}
+
+std::map<std::string, Affine> output_scales(const Graph& graph) {
+  return scales_of(graph, graph.outputs(), scale_of_output);
+}
+
+Graph with_float_io(const Graph& graph) { return with_io(graph, Io::Float, Io::Float); }
+
+Graph with_io(const Graph& graph, Io inputs, Io outputs) {
+  return with_faces(graph, inputs, outputs, Change::AllPorts);
+}
+
+Graph with_integer_io(const Graph& graph, Io inputs, Io outputs) {
+  return with_faces(graph, inputs, outputs, Change::FloatPorts);
+}
+
+Graph with_ports(const Graph& graph, std::span<const DType> input_types,
+                 std::span<const Port> outputs) {
+  GraphCopier copier(graph);
+  Graph& result = without_inputs(copier);
+  for (size_t i = 0; i < input_types.size(); ++i) {
+    const Port& port = graph.inputs()[i];
+    copier.map(port.value, result.add_input(port.name, input_types[i],
+                                            graph.fact(port.value).shape(), port.dim_names));
+  }
+  for (const Node& node : graph.nodes()) copier.copy(node);
+  for (const Port& port : outputs)
+    result.add_output(port.name, copier.mapped(port.value), port.dim_names);
   return result.pruned();
 }
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 
 #include "octavo/ir/graph.h"
@@ -24,6 +25,13 @@ Graph with_float_io(const Graph& graph);
 /// The graph with ports of these types in place of its float and quantized ones, with the scales
 /// that it already has there. Throws InputError for a port that has none of that width.
 Graph with_io(const Graph& graph, Io inputs, Io outputs);
+
+/// The same, but only float ports change.
+Graph with_integer_io(const Graph& graph, Io inputs, Io outputs);
+
+/// The same nodes, with inputs of these types and with these outputs.
+Graph with_ports(const Graph& graph, std::span<const DType> input_types,
+                 std::span<const Port> outputs);
 
 /// Float32 for Io::Float.
 DType type_of(Io io);

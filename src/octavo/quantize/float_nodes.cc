@@ -4,12 +4,14 @@
 
 namespace octavo::quantizer {
 
-FloatNodes::FloatNodes(const Graph& graph, const std::vector<std::string>& patterns)
+FloatNodes::FloatNodes(const Graph& graph, const Target& target,
+                       const std::vector<std::string>& patterns)
     : graph_(graph) {
   for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
     const Node& node = graph.nodes()[id];
     if (!is_layer(graph, node)) continue;
-    if (const std::string reason = why_float(graph, node); !reason.empty()) add({id}, reason);
+    const std::string reason = why_float(graph, node, target);
+    if (!reason.empty()) add({id}, reason);
   }
   for (const std::string& pattern : patterns) {
     add(nodes_matching(graph, pattern), fmt::format("it matches keep_float '{}'", pattern));
@@ -53,7 +55,7 @@ void FloatNodes::require_allowed(bool strict) const {
                       : "every layer would stay in float" + list);
   }
   if (strict && !list.empty()) {
-    fail("strict allows no float layer; leave it out to keep these in float:{}", list);
+    fail("strict allows no float layer; {} to keep these in float:{}", kLeaveStrict, list);
   }
 }
 

@@ -14,7 +14,7 @@ class FloatNodes {
  public:
   /// Starts with the layers that have no integer form, and the nodes that match the patterns.
   /// `graph` must outlive this.
-  FloatNodes(const Graph& graph, const std::vector<std::string>& patterns);
+  FloatNodes(const Graph& graph, const Target& target, const std::vector<std::string>& patterns);
 
   /// A node keeps the first reason that it is given.
   void add(const NodeSet& nodes, const std::string& reason);

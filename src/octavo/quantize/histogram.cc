@@ -31,7 +31,7 @@ double Histogram::edge(int bin) const {
 }
 
 void Histogram::extend(Range range) {
-  range_ = {std::min(range_.low, range.low), std::max(range_.high, range.high)};
+  range_ = hull(range_, range);
   const float magnitude = std::max(-range_.low, range_.high);
   if (magnitude == 0 || std::ilogb(magnitude) < exponent_) return;
   const int old_exponent = std::exchange(exponent_, std::ilogb(magnitude) + 1);

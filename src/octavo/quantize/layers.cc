@@ -2,6 +2,9 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
+#include <ranges>
+
 #include "octavo/base/error.h"
 #include "octavo/base/names.h"
 
@@ -30,7 +33,7 @@ bool is_layer(const Graph& graph, const Node& node) {
   return weighted && !takes_expectation(graph, node);
 }
 
-std::string why_float(const Graph& graph, const Node& layer) {
+std::string why_float(const Graph& graph, const Node& layer, const Target& target) {
   if (const DType dtype = graph.fact(layer.output()).dtype; dtype != DType::Float32) {
     return fmt::format("it computes in {}", to_string(dtype));
   }
@@ -42,17 +45,30 @@ std::string why_float(const Graph& graph, const Node& layer) {
   if (layer.inputs.size() > 2 && graph.constant(layer.inputs[2]) == nullptr) {
     return "its bias is not constant";
   }
+  if (target.integer_operators && weights->rank() > 4) {
+    return "TFLite has no integer convolution over three axes";
+  }
   return "";
 }
 
-bool is_embedding(const Graph& graph, const Node& node) {
-  constexpr int64_t kLeastElements = 1 << 18;
+bool is_embedding(const Graph& graph, const Node& node, int64_t least_elements) {
   constexpr int64_t kLeastRowLength = 16;  // Each row also stores a float.
   const auto* gather = node.as<op::Gather>();
   if (gather == nullptr || gather->axis != 0) return false;
   const Tensor* table = graph.constant(node.inputs[0]);
   return table != nullptr && table->dtype() == DType::Float32 && table->rank() == 2 &&
-         table->size() >= kLeastElements && table->shape()[1] >= kLeastRowLength;
+         table->size() >= least_elements && table->shape()[1] >= kLeastRowLength;
+}
+
+std::vector<bool> leads_to_layer(const Graph& graph) {
+  std::vector<bool> leads(graph.values().size());
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    const bool passes_on = !node.is<op::ShapeOf>() &&
+                           std::ranges::any_of(node.outputs, [&](ValueId v) { return leads[v]; });
+    if (!passes_on && !is_layer(graph, node)) continue;
+    for (const ValueId input : node.inputs) leads[input] = true;
+  }
+  return leads;
 }
 
 int channel_axis(const Graph& graph, const Node& layer) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "octavo/ir/graph.h"
+#include "octavo/quantize/target.h"
 
 namespace octavo::quantizer {
 
@@ -16,10 +17,13 @@ using NodeSet = std::set<NodeId>;
 bool is_layer(const Graph& graph, const Node& node);
 
 /// Why a layer has no integer form, for users; or "" if it has one.
-std::string why_float(const Graph& graph, const Node& layer);
+std::string why_float(const Graph& graph, const Node& layer, const Target& target);
 
 /// Whether the node looks up rows in a float matrix that is large enough to be worth shrinking.
-bool is_embedding(const Graph& graph, const Node& node);
+bool is_embedding(const Graph& graph, const Node& node, int64_t least_elements = 1 << 18);
+
+/// For each value: whether any layer's result depends on it.
+std::vector<bool> leads_to_layer(const Graph& graph);
 
 /// The axis of channels in a layer's output and, if it has an integer form, in its input.
 int channel_axis(const Graph& graph, const Node& layer);

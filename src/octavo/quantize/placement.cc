@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "octavo/quantize/operators.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::quantizer {
@@ -216,16 +217,40 @@ std::vector<bool> Placement::quantized(const Graph& graph) const {
       if (reads_quantized[id][i]) result[graph.nodes()[id].inputs[i]] = true;
     }
   }
+  for (const ValueId port : ports) result[port] = true;
   return result;
 }
 
-Placement place(const Graph& graph, const Target& target, const NodeSet& in_float) {
-  return Placer(graph, target, in_float).place();
+Placement place(const Graph& graph, const Target& target, const NodeSet& in_float,
+                const Demands& demands) {
+  Placement placement = target.integer_operators
+                            ? place_operators(graph, target, in_float, demands.strict)
+                            : Placer(graph, target, in_float).place();
+  const auto round = [&](const std::vector<Port>& ports, Io io) {
+    for (const Port& port : ports) {
+      if (io != Io::Float && graph.fact(port.value).dtype == DType::Float32) {
+        placement.ports.insert(port.value);
+      }
+    }
+  };
+  round(graph.inputs(), demands.inputs);
+  round(graph.outputs(), demands.outputs);
+  return placement;
 }
 
-Placement isolate(const Graph& graph, const Placement& placement, const NodeSet& nodes) {
+Placement isolate(const Graph& graph, const Target& target, const Placement& placement,
+                  const NodeSet& nodes) {
+  if (target.integer_operators) {
+    NodeSet others;
+    for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+      const bool weighted = placement.weighted.contains(id) || is_layer(graph, graph.nodes()[id]);
+      if (weighted ? !nodes.contains(id) : !placement.operators.contains(id)) others.insert(id);
+    }
+    return place(graph, target, others);
+  }
   Placement part = placement;
   part.weighted = nodes;
+  part.ports.clear();
   std::vector<bool> blamed(graph.values().size());
   for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
     const Node& node = graph.nodes()[id];

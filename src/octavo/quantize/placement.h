@@ -5,9 +5,11 @@
 //
 // Integer layers read quantized inputs, and the ops between them stay in integers where the target
 // allows. A MatMul's result, a normalization's input, and whatever leads to no further layer stay
-// in float.
+// in float. Targets with integer operators differ: see operators.h.
 #pragma once
 
+#include <map>
+#include <set>
 #include <vector>
 
 #include "octavo/quantize/layers.h"
@@ -23,8 +25,12 @@ struct Placement {
   /// For each value: the one whose scale and zero point it has, which is itself unless it only
   /// holds that one's elements.
   std::vector<ValueId> origin;
+  /// The graph's float inputs and outputs that are rounded as they pass its border.
+  std::set<ValueId> ports;
+  /// For a target with integer operators: the nodes that it computes with them, and their roles.
+  std::map<NodeId, Role> operators;
 
-  /// For each value: whether any node reads it quantized.
+  /// For each value: whether any node reads it quantized, or it is one of `ports`.
   std::vector<bool> quantized(const Graph& graph) const;
 };
 
@@ -35,10 +41,12 @@ bool averages_in_padding(const Node& node);
 /// `in_float` nodes keep their float weights and read their inputs as computed. They include every
 /// layer that has no integer form. Adding to them never quantizes a value that was not quantized
 /// before.
-Placement place(const Graph& graph, const Target& target, const NodeSet& in_float);
+Placement place(const Graph& graph, const Target& target, const NodeSet& in_float,
+                const Demands& demands = {});
 
 /// Only the part of `placement` that `nodes` are to blame for: their weights, their inputs, and
 /// their results unless another layer reads those.
-Placement isolate(const Graph& graph, const Placement& placement, const NodeSet& nodes);
+Placement isolate(const Graph& graph, const Target& target, const Placement& placement,
+                  const NodeSet& nodes);
 
 }  // namespace octavo::quantizer

@@ -6,9 +6,13 @@
 #include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
 #include "octavo/ir/verify.h"
+#include "octavo/quantize/border.h"
 #include "octavo/quantize/comparison.h"
 #include "octavo/quantize/fallback.h"
 #include "octavo/quantize/float_nodes.h"
+#include "octavo/quantize/operators.h"
+#include "octavo/quantize/output_parts.h"
+#include "octavo/quantize/prepare.h"
 #include "octavo/quantize/rewrite.h"
 #include "octavo/quantize/split.h"
 
@@ -25,7 +29,6 @@ std::string describe_shortfall(const Evaluation& check, double floor) {
 }
 
 void require_valid(const Options& options) {
-  find_target(options.target);
   if (options.samples && *options.samples < 1) {
     fail("samples must be at least 1; found {}", *options.samples);
   }
@@ -33,9 +36,18 @@ void require_valid(const Options& options) {
     fail("min_sqnr must be 0, for no floor, or a number of dB below {}; found {}", kExactSqnr,
          options.min_sqnr);
   }
-  if (options.strict && !options.keep_float.empty()) {
-    fail("strict allows no float layer, and keep_float asks for some; use only one of them");
-  }
+}
+
+/// The graph to calibrate. Throws whatever can be known to go wrong without a sample.
+Graph admit(const Graph& source, const Options& options) {
+  const Target& target = find_target(options.target, options.activations);
+  require_valid(options);
+  const Demands demands = demands_of(options);
+  require_supported(source);
+  Graph graph = prepare(source, target, demands);
+  if (demands.strict && target.integer_operators) require_integer_forms(graph, target);
+  FloatNodes(graph, target, options.keep_float).require_allowed(demands.strict);
+  return graph;
 }
 
 /// One call of `quantize`, from calibration on.
@@ -45,15 +57,31 @@ class Quantizer {
             const Job& job)
       : graph_(graph),
         options_(options),
-        target_(find_target(options.target)),
+        target_(find_target(options.target, options.activations)),
+        demands_(demands_of(options)),
         job_(job),
-        in_float_(graph, options.keep_float),
-        placement_(place(graph, target_, in_float_.nodes())),
+        in_float_(graph, target_, options.keep_float),
+        placement_(place(graph, target_, in_float_.nodes(), demands_)),
         reference_(compile_reference()),
         statistics_(collect(reference_.plan, probes_, calibration, job)) {
+    count_constants(graph, placement_, statistics_);
     keep_in_float(layers_without_range(), "its input was zero in every calibration sample");
-    tuning_.method = options.method == Method::Auto ? Method::Mse : options.method;
-    if (options.effort == Effort::Full) tune(calibration);
+  }
+
+  /// The graph with more outputs, if that is asked for and needed. It has to be calibrated anew.
+  std::optional<Graph> settle_outputs() {
+    if (!minds_output_parts()) return std::nullopt;
+    const OutputParts parts(graph_, statistics_, target_);
+    if (parts.clashing_nodes().empty()) return std::nullopt;
+    if (options_.split_outputs) return parts.split();
+    if (demands_.outputs != Io::Float) parts.refuse();
+    keep_in_float(parts.clashing_nodes(), "it joins parts that cannot share a scale");
+    return std::nullopt;
+  }
+
+  void choose_tuning(const data::Samples& calibration) {
+    tuning_.method = methods().front();
+    if (options_.effort == Effort::Full) tune(calibration);
   }
 
   Result check(const data::Samples& samples, Labels labels) {
@@ -67,17 +95,36 @@ class Quantizer {
       return result;
     };
     Result result = build_and_check();
-    if (passes(result.report.check)) return result;
-    result.graph = {};
-    fall_back(describe_shortfall(result.report.check, options_.min_sqnr), samples, comparison);
-    return build_and_check();
+    if (!passes(result.report.check)) {
+      result.graph = {};
+      fall_back(describe_shortfall(result.report.check, options_.min_sqnr), samples, comparison);
+      result = build_and_check();
+    }
+    if (demands_.inputs != Io::Float || demands_.outputs != Io::Float) {
+      result.graph = with_integer_io(result.graph, demands_.inputs, demands_.outputs);
+    }
+    return result;
   }
 
  private:
+  /// Whether the parts of a concatenated output might have to share a scale, or be split.
+  bool minds_output_parts() const {
+    return options_.split_outputs || demands_.outputs != Io::Float ||
+           (demands_.strict && target_.integer_operators);
+  }
+
+  /// Those to choose from, the likeliest first.
+  std::vector<Method> methods() const {
+    if (options_.method != Method::Auto) return {options_.method};
+    if (target_.is_wide()) return {Method::MinMax};
+    return {Method::Mse, Method::Percentile, Method::MinMax};
+  }
+
   /// One float plan serves calibration and every comparison.
   Subject compile_reference() {
     Graph instrumented = graph_;
-    probes_ = add_probes(instrumented, placement_);
+    probes_ = add_probes(instrumented, placement_,
+                         minds_output_parts() ? OutputParts::values(graph_) : std::set<ValueId>());
     Taps taps = add_taps(instrumented);
     if (options_.effort == Effort::Full) add_mean_probes(instrumented, placement_, probes_);
     return {std::move(taps), compile_for(instrumented, {.device = job_.device})};
@@ -98,13 +145,13 @@ class Quantizer {
 
   void keep_in_float(const NodeSet& nodes, const std::string& reason) {
     in_float_.add(nodes, reason);
-    in_float_.require_allowed(options_.strict);
-    placement_ = place(graph_, target_, in_float_.nodes());
+    in_float_.require_allowed(demands_.strict);
+    placement_ = place(graph_, target_, in_float_.nodes(), demands_);
   }
 
   Graph build(const Placement& placement) const {
-    return rewrite(graph_,
-                   make_recipe(graph_, placement, statistics_, tuning_, target_, job_.pool));
+    return rewrite(graph_, make_recipe(graph_, placement, statistics_, tuning_, target_, job_.pool),
+                   target_);
   }
 
   /// Measures a candidate, without reporting progress.
@@ -123,22 +170,19 @@ class Quantizer {
     constexpr int64_t kSamples = 16;
     const auto samples = data::subset(calibration, data::spread(calibration.size(), kSamples));
     Comparison comparison(&reference_, *samples);
-    std::vector<Method> methods = {options_.method};
-    if (options_.method == Method::Auto)
-      methods = {Method::Mse, Method::Percentile, Method::MinMax};
 
     Tuning best;
     double least = HUGE_VAL;
     int64_t done = 0;
     const auto consider = [&](const Tuning& tuning) {
-      job_.report("tuning", done++, std::ssize(methods) + 1);
+      job_.report("tuning", done++, std::ssize(methods()) + 1);
       tuning_ = tuning;
       const double noise = total_noise(trial(placement_, comparison, job_.device));
       if (noise >= least) return;
       least = noise;
       best = tuning;
     };
-    for (const Method method : methods) consider({method, true});
+    for (const Method method : methods()) consider({method, true});
     consider({best.method, false});
     job_.report("tuning", done, done);
     tuning_ = best;
@@ -154,7 +198,8 @@ class Quantizer {
     std::vector<NodeId> ranked = rank_by_harm(placement_.weighted, [&](const NodeSet& layers) {
       job_.report("ranking layers", done++, trials);
       // Each candidate sees a few samples, and the GPU would first check its plan on the CPU.
-      return total_noise(trial(isolate(graph_, placement_, layers), comparison, Device::Cpu));
+      return total_noise(
+          trial(isolate(graph_, target_, placement_, layers), comparison, Device::Cpu));
     });
     job_.report("ranking layers", trials, trials);
     return ranked;
@@ -165,7 +210,7 @@ class Quantizer {
     constexpr std::string_view kAdvice =
         "Check that the data is typical and rightly preprocessed, or lower min_sqnr";
     const std::vector<NodeId> ranked = rank_layers(samples);
-    if (options_.strict) {
+    if (demands_.strict) {
       fail("{}, and strict allows no float layer; {} does the most harm. {}", shortfall,
            describe(graph_.nodes()[ranked.front()]), kAdvice);
     }
@@ -185,6 +230,7 @@ class Quantizer {
   const Graph& graph_;
   const Options& options_;
   const Target& target_;
+  Demands demands_;
   Job job_;
   FloatNodes in_float_;
   Placement placement_;
@@ -196,30 +242,28 @@ class Quantizer {
 
 }  // namespace
 
-void require_quantizable(const Graph& graph, const Options& options) {
-  require_valid(options);
-  require_supported(graph);
-  for (const Node& node : graph.nodes()) {
-    if (node.is<op::Quantize, op::Dequantize>()) {
-      fail("the model is already quantized: it has {}. Give the float model", describe(node));
-    }
-  }
-  FloatNodes(graph, options.keep_float).require_allowed(options.strict);
-}
+void require_quantizable(const Graph& graph, const Options& options) { admit(graph, options); }
 
 Result quantize(const Graph& graph, const data::Samples& samples, const data::Samples* eval_samples,
                 const Options& options, ThreadPool& pool, const Progress& progress, Device device) {
-  require_quantizable(graph, options);
+  Graph prepared = admit(graph, options);
   const Split split =
       eval_samples == nullptr
           ? split_samples(samples.size(), options.samples)
           : Split{data::spread(samples.size(), options.samples.value_or(kDefaultSamples))};
   const auto calibration = data::subset(samples, split.calibration);
-  Quantizer quantizer(graph, options, *calibration, {pool, progress, device});
-  if (eval_samples != nullptr) return quantizer.check(*eval_samples, Labels::Score);
+  const Job job{pool, progress, device};
+  std::optional<Quantizer> quantizer(std::in_place, prepared, options, *calibration, job);
+  if (std::optional<Graph> with_parts = quantizer->settle_outputs()) {
+    quantizer.reset();
+    prepared = *std::move(with_parts);
+    quantizer.emplace(prepared, options, *calibration, job);
+  }
+  quantizer->choose_tuning(*calibration);
+  if (eval_samples != nullptr) return quantizer->check(*eval_samples, Labels::Score);
   const auto held_out =
       data::subset(samples, split.held_out.empty() ? split.calibration : split.held_out);
-  Result result = quantizer.check(*held_out, Labels::Ignore);
+  Result result = quantizer->check(*held_out, Labels::Ignore);
   result.report.check_held_out = !split.held_out.empty();
   return result;
 }

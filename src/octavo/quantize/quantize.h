@@ -17,8 +17,8 @@ struct Result {
 void require_quantizable(const Graph& graph, const Options& options);
 
 /// Quantizes a simplified graph, and checks the result on `eval_samples` or, if that is null, on
-/// samples that it holds out from calibration. Inputs, outputs and metadata stay as they are. The
-/// result does not depend on the number of threads.
+/// samples that it holds out from calibration. Inputs and outputs keep their names and order,
+/// unless outputs are split. The result does not depend on the number of threads.
 Result quantize(const Graph& graph, const data::Samples& samples, const data::Samples* eval_samples,
                 const Options& options, ThreadPool& pool, const Progress& progress = {},
                 Device device = Device::Cpu);

@@ -98,7 +98,7 @@ Range choose_range(const Histogram& histogram, Range useful, Method method, cons
     below = negative.all_but(tail);
     above = positive.all_but(tail);
   } else if (method == Method::Mse) {
-    const int steps = target.activation_max - target.activation_min;
+    const int steps = target.steps();
     for (int round = 0; round < 2; ++round) {
       above = best_bound(positive, negative, below, steps);
       below = best_bound(negative, positive, above, steps);
@@ -114,8 +114,13 @@ Range choose_range(const Histogram& histogram, Range useful, Method method, cons
 Affine affine_for(Range range, const Target& target) {
   // Products and quotients of scales must stay normal floats.
   constexpr double kLeastScale = 1e-18;
+  if (target.is_wide()) {
+    const double reach = std::max(-range.low, range.high);
+    return {
+        static_cast<float>(std::max((reach > 0 ? reach : 1) / target.activation_max, kLeastScale))};
+  }
   const double width = static_cast<double>(range.high) - range.low;
-  const int steps = target.activation_max - target.activation_min;
+  const int steps = target.steps();
   const auto scale = static_cast<float>(std::max((width > 0 ? width : 1) / steps, kLeastScale));
   return {scale, target.activation_min + static_cast<int32_t>(std::lround(-range.low / scale))};
 }

@@ -1,8 +1,10 @@
 #include "octavo/quantize/recipe.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
+#include "octavo/passes/query.h"
 #include "octavo/quantize/ranges.h"
 
 namespace octavo::quantizer {
@@ -30,34 +32,49 @@ Range sensitive_range(const Node& node) {
   }
 }
 
-Range hull(Range a, Range b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
+/// The same for an integer operator. A Sigmoid's result has fixed steps, so it is flat sooner, and
+/// x times its own Sigmoid is then 0.
+Range operator_sensitive_range(const Graph& graph, const Node& node, const Target& target) {
+  const float reach = std::log(2 / target.fixed_outputs.at("Sigmoid").scale) + 0.1F;
+  if (as_unary(&node, UnaryKind::Sigmoid) != nullptr) return {-reach, reach};
+  if (!is_binary(node, BinaryKind::Mul)) return sensitive_range(node);
+  const Node* gate = graph.producer(node.inputs[1]);
+  const bool gates_itself =
+      as_unary(gate, UnaryKind::Sigmoid) != nullptr && gate->inputs[0] == node.inputs[0];
+  return gates_itself ? Range{-reach, kInfinity} : kEverything;
+}
 
-/// Calls `visit(node, origin)` for each input that is read quantized, unless it is only passed on.
+/// Calls `visit(node id, origin)` for each input that is read quantized, unless it is only passed
+/// on.
 template <class Visit>
 void for_each_reading(const Graph& graph, const Placement& placement, const Visit& visit) {
   const std::vector<bool> quantized = placement.quantized(graph);
-  for (size_t id = 0; id < graph.nodes().size(); ++id) {
+  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
     const Node& node = graph.nodes()[id];
+    const auto role = placement.operators.find(id);
+    const bool blends = role != placement.operators.end() && role->second == Role::Blends;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!placement.reads_quantized[id][i]) continue;
       const ValueId origin = placement.origin[node.inputs[i]];
-      if (placement.origin[node.output()] != origin || !quantized[node.output()]) {
-        visit(node, origin);
+      if (blends || placement.origin[node.output()] != origin || !quantized[node.output()]) {
+        visit(id, origin);
       }
     }
   }
 }
 
 /// Gives a Concat's inputs its output's range, which makes it a plain copy, where that costs
-/// little.
+/// little. Likewise for any other operator that joins its inputs.
 void share_across_concats(const Graph& graph, const Placement& placement,
                           const std::map<ValueId, int>& readings,
                           std::map<ValueId, Range>& ranges) {
   constexpr float kMostWidening = 1.25F;
   std::set<ValueId> settled;
-  for (size_t id = graph.nodes().size(); id-- > 0;) {
+  for (auto id = static_cast<NodeId>(graph.nodes().size()); id-- > 0;) {
     const Node& node = graph.nodes()[id];
-    if (!node.is<op::Concat>() || !ranges.contains(node.output())) continue;
+    const auto role = placement.operators.find(id);
+    const bool joins = role != placement.operators.end() && role->second == Role::Joins;
+    if (!(joins || node.is<op::Concat>()) || !ranges.contains(node.output())) continue;
     const Range shared = ranges.at(node.output());
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId origin = placement.origin[node.inputs[i]];
@@ -73,49 +90,163 @@ void share_across_concats(const Graph& graph, const Placement& placement,
   }
 }
 
+/// Whether the values lie on so few levels that the whole range may hold each exactly, as it does
+/// an image's pixels.
+bool has_few_levels(const Histogram& histogram, const Target& target) {
+  return std::ranges::count_if(histogram.bins(), [](uint64_t count) { return count > 0; }) <=
+         target.steps() + 1;
+}
+
+/// With 16 bits, rounding costs little and clipping much, so there is room for twice what was seen.
+Range with_headroom(const Graph& graph, ValueId value, Range range, Range useful) {
+  if (graph.constant(value) != nullptr) return range;
+  Range roomy = {std::max(2 * range.low, std::min(useful.low, range.low)),
+                 std::min(2 * range.high, std::max(useful.high, range.high))};
+  if (const op::Unary* clip = as_unary(graph.producer(value), UnaryKind::Clip)) {
+    roomy = hull(range, {std::max(roomy.low, clip->alpha), std::min(roomy.high, clip->beta)});
+  }
+  return roomy;
+}
+
 /// The range of each value that is the origin of a quantized one.
 std::map<ValueId, Range> choose_ranges(const Graph& graph, const Placement& placement,
                                        const Statistics& statistics, Method method,
                                        const Target& target) {
   std::map<ValueId, Range> ranges;
   std::map<ValueId, int> readings;
-  for_each_reading(graph, placement, [&](const Node& reader, ValueId origin) {
-    ranges[origin] = hull(ranges[origin], sensitive_range(reader));
+  const auto read = [&](ValueId origin, Range useful) {
+    ranges[origin] = hull(ranges[origin], useful);
     ++readings[origin];
+  };
+  for_each_reading(graph, placement, [&](NodeId reader, ValueId origin) {
+    const Node& node = graph.nodes()[reader];
+    read(origin, placement.operators.contains(reader)
+                     ? operator_sensitive_range(graph, node, target)
+                     : sensitive_range(node));
   });
+  for (const ValueId port : placement.ports) read(placement.origin[port], kEverything);
+
+  const std::vector<bool> inner = leads_to_layer(graph);
   for (auto& [value, range] : ranges) {
-    range = choose_range(statistics.histogram_of(graph, value), range, method, target);
+    const Histogram& histogram = statistics.histogram_of(graph, value);
+    // The largest logits are the ones that matter, so nothing after the last layer is clipped.
+    const bool whole =
+        (target.integer_operators || placement.ports.contains(value)) &&
+        (!inner[value] || graph.constant(value) != nullptr || has_few_levels(histogram, target));
+    const Range useful = range;
+    range = choose_range(histogram, useful, whole ? Method::MinMax : method, target);
+    if (target.is_wide()) range = with_headroom(graph, value, range, useful);
   }
   share_across_concats(graph, placement, readings, ranges);
   return ranges;
 }
 
+/// The parameters that the target prescribes for a value, or null.
+const Affine* fixed_affine(const Graph& graph, const Placement& placement, ValueId value,
+                           const Target& target) {
+  const NodeId producer = graph.value(value).producer;
+  if (producer == kNoNode) return nullptr;
+  if (!placement.operators.contains(producer) && !placement.ports.contains(value)) return nullptr;
+  const auto found = target.fixed_outputs.find(op_name(graph.nodes()[producer].op));
+  return found == target.fixed_outputs.end() ? nullptr : &found->second;
+}
+
+/// Fills in a recipe, in running order, since each operator limits the scales after it.
+class RecipeMaker {
+ public:
+  RecipeMaker(const Graph& graph, const Placement& placement, const Statistics& statistics,
+              const Tuning& tuning, const Target& target)
+      : graph_(graph),
+        statistics_(statistics),
+        tuning_(tuning),
+        target_(target),
+        recipe_{placement} {
+    for (const auto& [value, range] :
+         choose_ranges(graph, placement, statistics, tuning.method, target)) {
+      const Affine* fixed = fixed_affine(graph, placement, value, target);
+      affines_[value] = fixed != nullptr ? *fixed : affine_for(range, target);
+    }
+  }
+
+  Recipe make(ThreadPool& pool) && {
+    const Placement& placement = recipe_.placement;
+    const std::vector<bool> quantized = placement.quantized(graph_);
+    const std::vector<std::vector<NodeId>> consumers = graph_.consumers();
+    for (NodeId id = 0; id < std::ssize(graph_.nodes()); ++id) {
+      const Node& node = graph_.nodes()[id];
+      const auto role = placement.operators.find(id);
+      Affine* output = nullptr;
+      if (role != placement.operators.end() && role->second == Role::Computes) {
+        ValueId result = node.output();
+        while (!quantized[result]) result = graph_.nodes()[consumers[result].front()].output();
+        if (fixed_affine(graph_, placement, result, target_) == nullptr) output = &affine(result);
+      }
+      if (placement.weighted.contains(id)) add_weights(id, output, pool);
+      if (output != nullptr) output->scale = std::max(output->scale, least_output_scale(id));
+    }
+    for (ValueId value = 0; value < std::ssize(quantized); ++value) {
+      if (quantized[value]) recipe_.activations[value] = {target_.activation_type, {affine(value)}};
+    }
+    return std::move(recipe_);
+  }
+
+ private:
+  Affine& affine(ValueId value) { return affines_.at(recipe_.placement.origin[value]); }
+
+  void add_weights(NodeId id, const Affine* output, ThreadPool& pool) {
+    const Node& node = graph_.nodes()[id];
+    if (node.is<op::Gather>()) {
+      recipe_.weights[id] = quantize_alone(graph_, node, target_, pool);
+      return;
+    }
+    LayerContext context{affine(node.inputs[0]).scale};
+    if (tuning_.correct_biases && statistics_.input_means.contains(id)) {
+      context.input_means = statistics_.input_means.at(id);
+    }
+    // A kernel cannot shift its sums right by more than 31 bits.
+    if (output != nullptr) context.least_scale = 0x1p-30 * output->scale / context.input_scale;
+    recipe_.weights[id] = quantize_layer(graph_, node, context, target_, pool);
+  }
+
+  /// Kernels overflow, or refuse to run, if one step of their sums or products is over about 128 of
+  /// their result's.
+  float least_output_scale(NodeId id) {
+    constexpr float kMostRatio = 120;
+    const Node& node = graph_.nodes()[id];
+    float sum = 0;
+    float product = 1;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!recipe_.placement.reads_quantized[id][i]) continue;
+      sum += affine(node.inputs[i]).scale;
+      product *= affine(node.inputs[i]).scale;
+    }
+    if (const auto found = recipe_.weights.find(id); found != recipe_.weights.end()) {
+      product *=
+          std::ranges::max(found->second.weights.quantization.channels, {}, &Affine::scale).scale;
+    }
+    if (is_binary(node, BinaryKind::Mul) || node.is<op::Conv, op::ConvTranspose, op::MatMul>()) {
+      return product / kMostRatio;
+    }
+    // Tables have no limit, and the mean of many values can need far finer steps than they do.
+    const bool is_free = node.is<op::Reduce>() || as_unary(&node, UnaryKind::Sqrt) != nullptr ||
+                         as_unary(&node, UnaryKind::Exp) != nullptr ||
+                         as_unary(&node, UnaryKind::Log) != nullptr;
+    return is_free ? 0 : sum / kMostRatio;
+  }
+
+  const Graph& graph_;
+  const Statistics& statistics_;
+  const Tuning& tuning_;
+  const Target& target_;
+  Recipe recipe_;
+  std::map<ValueId, Affine> affines_;  // By origin.
+};
+
 }  // namespace
 
 Recipe make_recipe(const Graph& graph, const Placement& placement, const Statistics& statistics,
                    const Tuning& tuning, const Target& target, ThreadPool& pool) {
-  Recipe recipe{placement};
-  const auto ranges = choose_ranges(graph, placement, statistics, tuning.method, target);
-  const std::vector<bool> quantized = placement.quantized(graph);
-  for (ValueId value = 0; value < std::ssize(quantized); ++value) {
-    if (!quantized[value]) continue;
-    recipe.activations[value] = {target.activation_type,
-                                 {affine_for(ranges.at(placement.origin[value]), target)}};
-  }
-  for (const NodeId id : placement.weighted) {
-    const Node& node = graph.nodes()[id];
-    if (!is_layer(graph, node)) {
-      recipe.weights[id] = quantize_embedding(graph, node, target, pool);
-      continue;
-    }
-    std::span<const double> means;
-    if (tuning.correct_biases && statistics.input_means.contains(id)) {
-      means = statistics.input_means.at(id);
-    }
-    const float input_scale = recipe.activations.at(node.inputs[0]).channel(0).scale;
-    recipe.weights[id] = quantize_layer(graph, node, input_scale, means, target, pool);
-  }
-  return recipe;
+  return RecipeMaker(graph, placement, statistics, tuning, target).make(pool);
 }
 
 }  // namespace octavo::quantizer

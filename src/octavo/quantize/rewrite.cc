@@ -1,24 +1,13 @@
 #include "octavo/quantize/rewrite.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <utility>
 
-#include "octavo/passes/builder.h"
-#include "octavo/reference/reference.h"
+#include "octavo/quantize/rewrite_operators.h"
+#include "octavo/quantize/rounding_copier.h"
 
 namespace octavo::quantizer {
 namespace {
-
-/// Whether quantizing clips at least as much as `clip` does, so that Q(clip(x)) is Q(x).
-bool range_does_clipping(const op::Unary& clip, const Quantization& quantization) {
-  const auto integers = [&](float low, float high) {
-    return reference::evaluate(op::Quantize{quantization},
-                               std::array{Tensor::vector<float>({low, high})});
-  };
-  return integers(clip.alpha, clip.beta) == integers(-HUGE_VALF, HUGE_VALF);
-}
 
 /// Whether the value is, but for a Clip, arithmetic with a constant, or a normalization that flips
 /// a sign.
@@ -55,26 +44,43 @@ bool ends_in_float_extreme(const Graph& graph, ValueId value) {
 
 class Rewriter {
  public:
-  Rewriter(const Graph& graph, const Recipe& recipe)
-      : graph_(graph), recipe_(recipe), copier_(graph), float_readers_(graph.use_counts()) {
+  Rewriter(const Graph& graph, const Recipe& recipe, const Target& target)
+      : graph_(graph),
+        recipe_(recipe),
+        lowest_integer_(target.activation_min),
+        copier_(graph),
+        float_readers_(graph.use_counts()) {
     for (size_t id = 0; id < graph.nodes().size(); ++id) {
       const std::vector<bool>& reads = recipe.placement.reads_quantized[id];
       for (size_t i = 0; i < reads.size(); ++i) {
         if (reads[i]) --float_readers_[graph.nodes()[id].inputs[i]];
       }
     }
+    for (const Port& output : graph.outputs()) {
+      if (recipe.placement.ports.contains(output.value)) --float_readers_[output.value];
+    }
   }
 
   Graph run() {
     for (const Port& input : graph_.inputs()) quantize(input.value);
+    round_ports(graph_.inputs());
     for (NodeId id = 0; id < std::ssize(graph_.nodes()); ++id) {
       add_node(id);
       for (const ValueId output : graph_.nodes()[id].outputs) quantize(output);
     }
+    round_ports(graph_.outputs());
     return copier_.finish();
   }
 
  private:
+  void round_ports(const std::vector<Port>& ports) {
+    for (const Port& port : ports) {
+      if (!recipe_.placement.ports.contains(port.value)) continue;
+      quantize(port.value);
+      copier_.map(port.value, dequantized_.at(port.value));
+    }
+  }
+
   /// OpenVINO folds a Quantize into what comes before it, and for these values then crashes or gets
   /// the result wrong. A Max between them changes no integer, and stops it.
   bool needs_barrier(ValueId value) {
@@ -95,15 +101,10 @@ class Rewriter {
     if (needs_barrier(value)) {
       const Affine& affine = found->second.channel(0);
       copier_.set_scope(name + "_bounded");
-      const float lowest = affine.scale * static_cast<float>(-affine.zero_point);
+      const float lowest = affine.scale * static_cast<float>(lowest_integer_ - affine.zero_point);
       source = copier_.binary(BinaryKind::Max, source, copier_.scalar(lowest));
     }
-    dequantized_[value] = round(source, found->second, name);
-  }
-
-  ValueId round(ValueId value, const Quantization& quantization, const std::string& name) {
-    const ValueId integers = copier_.add(op::Quantize{quantization}, {value}, name + "_quantized");
-    return copier_.add(op::Dequantize{quantization}, {integers}, name + "_dequantized");
+    dequantized_[value] = copier_.round(source, found->second, name);
   }
 
   void add_node(NodeId id) {
@@ -120,7 +121,7 @@ class Rewriter {
     const bool reads_quantized = !inputs.empty() && recipe_.placement.reads_quantized[id][0];
     const auto* pad = node.as<op::Pad>();
     if (recipe_.weights.contains(id) && node.is<op::Gather>()) {
-      add_embedding(node, recipe_.weights.at(id).weights, inputs[1]);
+      copier_.add_embedding(node, recipe_.weights.at(id).weights);
     } else if (recipe_.weights.contains(id)) {
       add_layer(node, recipe_.weights.at(id), inputs[0]);
     } else if (!reads_quantized && is_redundant_clip(node)) {
@@ -157,7 +158,7 @@ class Rewriter {
     const auto* unary = node.as<op::Unary>();
     return unary != nullptr && unary->kind == UnaryKind::Clip &&
            is_read_only_quantized(node.output()) &&
-           range_does_clipping(*unary, recipe_.activations.at(node.output()));
+           left_to_clip(*unary, recipe_.activations.at(node.output())) == kNoClip;
   }
 
   /// Spells the padding out where runtimes' integer pooling goes wrong: OpenVINO pads with 0 and
@@ -183,25 +184,15 @@ class Rewriter {
   }
 
   void add_layer(const Node& layer, const QuantizedWeights& rounded, ValueId input) {
-    const auto dequantize = [&](const QuantizedTensor& tensor, ValueId integers, const char* part) {
-      return copier_.add(op::Dequantize{tensor.quantization}, {integers}, layer.name + part);
-    };
-    std::vector<ValueId> inputs = {
-        input,
-        dequantize(rounded.weights, stored(layer.inputs[1], rounded.weights.integers), "_weights")};
-    if (rounded.bias) {
-      const ValueId integers =
-          copier_.constant(rounded.bias->integers, layer.name + "_bias_quantized");
-      inputs.push_back(dequantize(*rounded.bias, integers, "_bias"));
-    }
+    std::vector<ValueId> inputs = copier_.layer_inputs(layer, rounded, input);
     if (!layer.is<op::MatMul>() || !has_joined_rows(input)) {
       copier_.copy(layer, layer.op, std::move(inputs));
       return;
     }
     // OpenVINO fails to load such a MatMul, unless the shape changes on the way to it.
     const std::string name = layer.name + "_unsqueezed";
-    inputs[0] = round(copier_.add(op::Unsqueeze{{0}}, {input}, name),
-                      recipe_.activations.at(layer.inputs[0]), name);
+    inputs[0] = copier_.round(copier_.add(op::Unsqueeze{{0}}, {input}, name),
+                              recipe_.activations.at(layer.inputs[0]), name);
     const ValueId product = copier_.add(layer.op, std::move(inputs), layer.name);
     copier_.graph().rename(product, layer.name + "_product");
     const ValueId result = copier_.add(op::Squeeze{{0}}, {product}, layer.name + "_squeezed");
@@ -217,44 +208,19 @@ class Rewriter {
     return concat != nullptr && concat->as<op::Concat>()->axis < graph.fact(dequantized).rank() - 1;
   }
 
-  /// Gather(table, i) -> Cast(Gather(integers, i)) * Gather(scales, i). A Dequantize before
-  /// the Gather would have runtimes expand the whole table on each call.
-  void add_embedding(const Node& gather, const QuantizedTensor& table, ValueId indices) {
-    std::vector<float> scales;
-    scales.reserve(table.quantization.channels.size());
-    for (const Affine& row : table.quantization.channels) scales.push_back(row.scale);
-    const ValueId all_scales = copier_.constant(Tensor::of({std::ssize(scales), 1}, scales),
-                                                graph_.value(gather.inputs[0]).name + "_scales");
-    const ValueId integers =
-        copier_.add(gather.op, {stored(gather.inputs[0], table.integers), indices}, gather.name);
-    const ValueId steps = copier_.add(op::Cast{DType::Float32}, {integers}, gather.name + "_steps");
-    const ValueId row_scales =
-        copier_.add(gather.op, {all_scales, indices}, gather.name + "_scales");
-    const ValueId rows =
-        copier_.add(op::Binary{BinaryKind::Mul}, {steps, row_scales}, gather.name + "_dequantized");
-    copier_.map(gather.output(), rows);
-  }
-
-  /// The constant for `integers`, which the users of one float tensor share if they round it alike.
-  ValueId stored(ValueId source, const Tensor& integers) {
-    std::vector<ValueId>& copies = copies_[source];
-    const auto equal = std::ranges::find_if(
-        copies, [&](ValueId copy) { return *copier_.graph().constant(copy) == integers; });
-    if (equal != copies.end()) return *equal;
-    return copies.emplace_back(
-        copier_.constant(integers, graph_.value(source).name + "_quantized"));
-  }
-
   const Graph& graph_;
   const Recipe& recipe_;
-  GraphCopier copier_;
+  int32_t lowest_integer_;
+  RoundingCopier copier_;
   std::vector<int> float_readers_;
   std::map<ValueId, ValueId> dequantized_;
-  std::map<ValueId, std::vector<ValueId>> copies_;
 };
 
 }  // namespace
 
-Graph rewrite(const Graph& graph, const Recipe& recipe) { return Rewriter(graph, recipe).run(); }
+Graph rewrite(const Graph& graph, const Recipe& recipe, const Target& target) {
+  return target.integer_operators ? rewrite_operators(graph, recipe)
+                                  : Rewriter(graph, recipe, target).run();
+}
 
 }  // namespace octavo::quantizer

@@ -7,6 +7,6 @@ namespace octavo::quantizer {
 
 /// `graph` with Quantize and Dequantize nodes, and integer weights. A tensor `x` gains
 /// `x_quantized` and `x_dequantized`; all other names stay.
-Graph rewrite(const Graph& graph, const Recipe& recipe);
+Graph rewrite(const Graph& graph, const Recipe& recipe, const Target& target);
 
 }  // namespace octavo::quantizer

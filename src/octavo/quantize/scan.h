@@ -1,6 +1,7 @@
 // The vector loops behind a Histogram.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -15,6 +16,8 @@ struct Range {
 
   bool operator==(const Range&) const = default;
 };
+
+inline Range hull(Range a, Range b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
 
 /// The smallest range that holds 0 and every value. Both ends are NaN if a value is not finite.
 Range scan_range(cpu::Isa isa, std::span<const float> values);

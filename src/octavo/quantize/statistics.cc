@@ -143,11 +143,13 @@ const Histogram& Statistics::histogram_of(const Graph& graph, ValueId value) con
   return histograms.at(value);
 }
 
-Probes add_probes(Graph& graph, const Placement& placement) {
+Probes add_probes(Graph& graph, const Placement& placement, const std::set<ValueId>& others) {
   Probes probes;
   const std::vector<bool> quantized = placement.quantized(graph);
   for (ValueId value = 0; value < std::ssize(quantized); ++value) {
-    if (!quantized[value] || placement.origin[value] != value) continue;
+    const bool wanted =
+        (quantized[value] && placement.origin[value] == value) || others.contains(value);
+    if (!wanted || graph.constant(value) != nullptr) continue;
     graph.add_node(op::Probe{static_cast<int>(probes.tensors.size())}, {value});
     probes.tensors.push_back({value, graph.value(value).name});
   }
@@ -170,6 +172,17 @@ void add_mean_probes(Graph& graph, const Placement& placement, Probes& probes) {
     }
     const std::string name = fmt::format("octavo/mean/{}", output->second);
     graph.add_output(name, graph.add(mean, {input}, name));
+  }
+}
+
+void count_constants(const Graph& graph, const Placement& placement, Statistics& statistics) {
+  const std::vector<bool> quantized = placement.quantized(graph);
+  for (ValueId value = 0; value < std::ssize(quantized); ++value) {
+    const Tensor* constant = graph.constant(value);
+    if (!quantized[value] || constant == nullptr) continue;
+    if (!statistics.histograms[value].add(constant->values<float>())) {
+      fail_not_finite({value, graph.value(value).name});
+    }
   }
 }
 

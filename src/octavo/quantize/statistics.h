@@ -31,11 +31,15 @@ struct Probes {
   std::map<NodeId, size_t> mean_outputs;  ///< For each layer, an index among the graph's outputs.
 };
 
-/// Adds a Probe for each value that `placement` needs a range for. Ids stay as they are.
-Probes add_probes(Graph& graph, const Placement& placement);
+/// Adds a Probe for each computed value that `placement` needs a range for, and for `others`. Ids
+/// stay as they are.
+Probes add_probes(Graph& graph, const Placement& placement, const std::set<ValueId>& others = {});
 
 /// Adds an output with the channel means of the input of each of the placement's layers.
 void add_mean_probes(Graph& graph, const Placement& placement, Probes& probes);
+
+/// Counts the constants that `placement` quantizes as it does activations. They are finite.
+void count_constants(const Graph& graph, const Placement& placement, Statistics& statistics);
 
 /// Runs `plan`, compiled from a graph with those probes. Throws InputError if a probed value is not
 /// finite, or if no input ever varies.

@@ -96,8 +96,6 @@ class PartFinder {
  private:
   /// What to measure instead of `part`, if anything.
   std::vector<Part> stand_ins(const Part& part) const {
-    // More than this are the steps of a sequence, not different quantities.
-    constexpr size_t kMostParts = 32;
     const bool smooth = is_smooth(part.value);
     const Part from = smooth ? source(part) : Part{part.value};
     const Node& node = *graph_.producer(from.value);

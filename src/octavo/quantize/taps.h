@@ -12,6 +12,9 @@
 
 namespace octavo::quantizer {
 
+/// More inputs of a Concat than this are the steps of a sequence, not different quantities.
+inline constexpr size_t kMostParts = 32;
+
 struct Tap {
   size_t index = 0;  ///< Among the graph's outputs.
   std::string part;  ///< The tensor's name, or "" for the output itself.

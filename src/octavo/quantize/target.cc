@@ -4,6 +4,7 @@
 #include <array>
 
 #include "octavo/base/error.h"
+#include "octavo/quantize/border.h"
 
 namespace octavo::quantizer {
 namespace {
@@ -16,7 +17,6 @@ Target onnx_target() {
       .activation_type = DType::UInt8,
       .activation_min = 0,
       .activation_max = 255,
-      .weight_max = 127,
       // Without VNNI, both add two uint8 x int8 products in a saturating 16-bit lane, which holds
       // 255 x 128.
       .weight_pair_max = 128,
@@ -53,20 +53,104 @@ Target onnx_target() {
                 {"Concat", Computes},
                 {"AveragePool", Computes},
                 {"ReduceMean", Computes}},
+      .fixed_outputs = {{"Sigmoid", {0x1p-8F, 0}}, {"Softmax", {0x1p-8F, 0}}},
   };
+}
+
+void assign(Target& target, Role role, std::initializer_list<const char*> ops) {
+  for (const char* op : ops) target.roles[op] = role;
+}
+
+void forbid(Target& target, std::initializer_list<const char*> ops) {
+  for (const char* op : ops) target.roles.erase(op);
+}
+
+/// LiteRT's integer operators. NEG and DIV take int8 too, but their results are wrong.
+Target tflite_target() {
+  Target target{
+      .name = "tflite",
+      .integer_operators = true,
+      .activation_type = DType::Int8,
+      .activation_min = -128,
+      .activation_max = 127,
+      .coarse_ops = {"Exp", "Log", "Sqrt", "Reciprocal", "Softmax", "LogSoftmax", "MatMul"},
+      .fixed_outputs = {{"Sigmoid", {0x1p-8F, -128}},
+                        {"Softmax", {0x1p-8F, -128}},
+                        {"Tanh", {0x1p-7F, 0}},
+                        {"LogSoftmax", {0x1p-4F, 127}}},
+  };
+  assign(target, Role::Moves,
+         {"Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather", "GatherNd", "Pad",
+          "Expand", "Tile", "DepthToSpace", "SpaceToDepth", "MaxPool", "ReduceMax", "ReduceMin",
+          "Resize"});
+  assign(target, Role::Blends, {"AveragePool"});
+  assign(target, Role::Joins, {"Concat", "Max", "Min", "Select"});
+  assign(target, Role::Computes,
+         {"Add",       "Sub",        "Mul",     "MatMul",    "ReduceMean", "ReduceSum",
+          "Relu",      "Clip",       "Abs",     "LeakyRelu", "Prelu",      "Elu",
+          "HardSwish", "Gelu",       "Sigmoid", "Tanh",      "GeluTanh",   "Exp",
+          "Log",       "Reciprocal", "Sqrt",    "Softmax",   "LogSoftmax"});
+  assign(target, Role::Ranks, {"ArgMax", "ArgMin"});
+  return target;
+}
+
+Target micro_target() {
+  Target target = tflite_target();
+  target.name = "tflite-micro";
+  forbid(target, {"Exp", "Log", "Sqrt", "Gelu", "GeluTanh", "Tile"});
+  return target;
+}
+
+/// The same target with 16-bit activations.
+Target widened(Target target) {
+  target.activation_type = DType::Int16;
+  target.activation_min = -32768;
+  target.activation_max = 32767;
+  target.weight_pair_max = Target().weight_pair_max;
+  for (auto& [op, affine] : target.fixed_outputs) affine = {0x1p-15F, 0};
+  if (!target.integer_operators) return target;
+  forbid(target, {"Elu", "HardSwish", "Prelu", "LogSoftmax", "ArgMax", "ArgMin", "DepthToSpace",
+                  "SpaceToDepth"});
+  if (target.name == "tflite-micro") forbid(target, {"ReduceMax", "ReduceMin", "GatherNd"});
+  return target;
 }
 
 }  // namespace
 
-const Target& find_target(std::string_view name) {
-  static const Target onnx = onnx_target();
-  if (name == onnx.name) return onnx;
-  constexpr std::array<std::string_view, 4> kKnown = {"tflite", "tflite-micro", "tensorrt",
-                                                      "native"};
-  if (std::ranges::count(kKnown, name) > 0) {
-    unsupported("the target '{}' is not supported; use onnx", name);
+const Target& find_target(std::string_view name, Activations activations) {
+  static const std::array kNarrow = {onnx_target(), tflite_target(), micro_target()};
+  static const std::array kWide = {widened(kNarrow[0]), widened(kNarrow[1]), widened(kNarrow[2])};
+  const auto& targets = activations == Activations::Int16 ? kWide : kNarrow;
+  const auto* found = std::ranges::find(targets, name, &Target::name);
+  if (found != targets.end()) return *found;
+  constexpr std::string_view kChoices = "onnx, tflite or tflite-micro";
+  if (name == "tensorrt" || name == "native") {
+    unsupported("the target '{}' is not supported; use {}", name, kChoices);
   }
-  fail("target must be onnx; found '{}'", name);
+  fail("target must be {}; found '{}'", kChoices, name);
+}
+
+Demands demands_of(const Options& options) {
+  const bool micro = options.target == "tflite-micro";
+  const bool wide = options.activations == Activations::Int16;
+  const Io usual = !micro ? Io::Float : wide ? Io::Int16 : Io::Int8;
+  Demands demands{options.input_type.value_or(usual), options.output_type.value_or(usual),
+                  options.strict || micro};
+  for (const Io io : {demands.inputs, demands.outputs}) {
+    if (io == Io::Float) continue;
+    demands.strict = true;
+    if (wide != (io == Io::Int16)) {
+      fail("with {} activations, inputs and outputs must be float or {}; found {}",
+           wide ? "int16" : "int8", wide ? "int16" : "int8 or uint8", to_string(type_of(io)));
+    }
+  }
+  if (demands.strict && !options.keep_float.empty()) {
+    fail("{} no float layer, and keep_float asks for some; use only one of them",
+         options.strict ? "strict allows"
+         : micro        ? "the target tflite-micro allows"
+                        : "integer inputs and outputs allow");
+  }
+  return demands;
 }
 
 }  // namespace octavo::quantizer

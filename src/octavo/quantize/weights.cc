@@ -191,14 +191,16 @@ QuantizedTensor round_bias(std::span<const double> bias, float input_scale,
 
 }  // namespace
 
-QuantizedWeights quantize_layer(const Graph& graph, const Node& layer, float input_scale,
-                                std::span<const double> input_means, const Target& target,
-                                ThreadPool& pool) {
+QuantizedWeights quantize_layer(const Graph& graph, const Node& layer, const LayerContext& context,
+                                const Target& target, ThreadPool& pool) {
+  const auto& [input_scale, input_means, least_scale] = context;
   // Rounding may double the weights' total, and the bias may make up for as much again.
   constexpr double kSumLimit = 0x1p29;
   // Just under the limit, two roundings cannot both go up far enough to pass it.
   const double pair_limit = target.weight_pair_max - 0.01;
-  const double input_steps = target.activation_max - target.activation_min;
+  const double input_steps = target.steps();
+  // Wide sums cannot overflow, but their bias is stored in 32 bits.
+  const double summed_steps = target.is_wide() ? 0 : input_steps;
 
   const Tensor& weights = *graph.constant(layer.inputs[1]);
   const Geometry geometry = geometry_of(layer, weights.shape());
@@ -212,10 +214,11 @@ QuantizedWeights quantize_layer(const Graph& graph, const Node& layer, float inp
     for (size_t i = channel; i < bias.size(); i += extents.size()) {
       largest_bias = std::max(largest_bias, std::abs(bias[i]));
     }
-    scales.push_back(usable(
-        std::max({static_cast<double>(extent.weight) / target.weight_max,
-                  adds_in_pairs(layer, geometry) ? extent.pair / pair_limit : 0,
-                  ((largest_bias / input_scale) + (input_steps * extent.total)) / kSumLimit})));
+    scales.push_back(
+        usable(std::max({static_cast<double>(extent.weight) / target.weight_max,
+                         adds_in_pairs(layer, geometry) ? extent.pair / pair_limit : 0,
+                         ((largest_bias / input_scale) + (summed_steps * extent.total)) / kSumLimit,
+                         least_scale})));
   }
 
   QuantizedWeights result{round_weights(weights, geometry, scales, pool)};
@@ -224,7 +227,8 @@ QuantizedWeights quantize_layer(const Graph& graph, const Node& layer, float inp
     bias.resize(errors.size());
     // A mean beyond the input's range is clipped before the layer sees it.
     for (size_t i = 0; i < bias.size(); ++i) {
-      const double bound = input_scale * input_steps * extents[i].total;
+      const double bound =
+          input_scale * std::min(input_steps * extents[i].total, kSumLimit * scales[i]);
       bias[i] -= std::clamp(errors[i], -bound, bound);
     }
   }
@@ -232,15 +236,15 @@ QuantizedWeights quantize_layer(const Graph& graph, const Node& layer, float inp
   return result;
 }
 
-QuantizedWeights quantize_embedding(const Graph& graph, const Node& gather, const Target& target,
-                                    ThreadPool& pool) {
-  const Tensor& table = *graph.constant(gather.inputs[0]);
-  const Geometry geometry(table.shape(), 0, 1);
+QuantizedWeights quantize_alone(const Graph& graph, const Node& node, const Target& target,
+                                ThreadPool& pool) {
+  const Tensor& weights = *graph.constant(node.inputs[node.is<op::Gather>() ? 0 : 1]);
+  const Geometry geometry = geometry_of(node, weights.shape());
   std::vector<float> scales;
-  for (const Extent& extent : measure(gather, table, geometry, pool)) {
+  for (const Extent& extent : measure(node, weights, geometry, pool)) {
     scales.push_back(usable(static_cast<double>(extent.weight) / target.weight_max));
   }
-  return {round_weights(table, geometry, scales, pool)};
+  return {round_weights(weights, geometry, scales, pool)};
 }
 
 }  // namespace octavo::quantizer

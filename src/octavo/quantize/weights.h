@@ -23,17 +23,25 @@ struct QuantizedWeights {
   std::optional<QuantizedTensor> bias;
 };
 
+/// What a layer's weights are rounded for.
+struct LayerContext {
+  float input_scale = 1;
+  /// If given, the bias makes up for the mean error of the rounding. One for each input channel.
+  std::span<const double> input_means;
+  /// No channel's scale is less.
+  double least_scale = 0;
+};
+
 /// A layer's weights, rounded to nearest with a scale for each output channel.
 ///
 /// Each scale is the least at which no weight and no pair of weights exceeds the target's limits,
-/// and no input can overflow the int32 sum. Given the mean of each input channel, the bias makes up
-/// for the mean error of the rounding. Throws InputError for a weight that is not finite.
-QuantizedWeights quantize_layer(const Graph& graph, const Node& layer, float input_scale,
-                                std::span<const double> input_means, const Target& target,
-                                ThreadPool& pool);
+/// and no input can overflow the int32 sum. Throws InputError for a weight that is not finite.
+QuantizedWeights quantize_layer(const Graph& graph, const Node& layer, const LayerContext& context,
+                                const Target& target, ThreadPool& pool);
 
-/// An embedding's matrix, with a scale for each row.
-QuantizedWeights quantize_embedding(const Graph& graph, const Node& gather, const Target& target,
-                                    ThreadPool& pool);
+/// An embedding's matrix with a scale for each row, or a layer's weights with one for each output
+/// channel, for use with float activations.
+QuantizedWeights quantize_alone(const Graph& graph, const Node& node, const Target& target,
+                                ThreadPool& pool);
 
 }  // namespace octavo::quantizer

@@ -1,0 +1,26 @@
+// Placement for a runtime whose integer operators take and give only integers.
+//
+//     x -Q- Conv - Relu -Q- Sigmoid -Q- Mul -Q- ReduceMean -Q- MatMul -Q- Softmax
+//                        \_____________/
+//
+// Every reader of an integer operator's result reads it rounded. The ops between layers are integer
+// operators, except the target's coarse ones and a transformer's residual stream. With `strict`,
+// all ops are.
+#pragma once
+
+#include "octavo/quantize/placement.h"
+
+namespace octavo::quantizer {
+
+/// As `place`, but only the outputs of integer operators are among the `ports`.
+Placement place_operators(const Graph& graph, const Target& target, const NodeSet& in_float,
+                          bool strict);
+
+/// Throws one UnsupportedError that lists the nodes that compute on floats and have no integer
+/// form.
+void require_integer_forms(const Graph& graph, const Target& target);
+
+/// Whether the node turns bytes into floats, which a Dequantize can do as well.
+bool widens_bytes(const Graph& graph, const Node& node);
+
+}  // namespace octavo::quantizer
