@@ -82,8 +82,8 @@ KERAS_MODELS = {
     "NASNetMobile": 64,
     "InceptionResNetV2": 107,
 }
-# These have their usual size and their softmax. The others give logits.
-TIMED_KERAS_MODELS = ["ResNet50", "MobileNetV2"]
+# These have their usual size and softmax; the others give logits. Values name IMAGENET_RECIPES.
+TIMED_KERAS_MODELS = {"ResNet50": "keras-caffe", "MobileNetV2": "keras-tf"}
 
 
 @dataclass(frozen=True)

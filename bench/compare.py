@@ -9,11 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from catalog import MODELS, Workload, add_folder_options, export_missing, positive
+from catalog import (
+    CALIBRATION_SAMPLES,
+    MODELS,
+    Workload,
+    add_folder_options,
+    export_missing,
+    positive,
+)
 from engines import LITERT, OCTAVO, ONNX_RUNTIME, OPENVINO, Contender, open_onnxruntime
 from processes import OCTAVO_COMMAND, CommandError, progress, run_octavo, seconds_and_megabytes
-from report import Row, agreement, machine, sentence, sqnr, table
-from rivals import CALIBRATION_SAMPLES, PREPROCESSED, QDQ_INT8, rivals
+from report import TARGET_COLUMNS, Row, agreement, machine, sentence, sqnr, table, verdict
+from rivals import PREPROCESSED, QDQ_INT8, rivals
 from samples import save_calls
 from timing import measure
 
@@ -41,7 +48,6 @@ QUANTIZE_COLUMNS = {
     "seconds": ("Seconds", ".1f"),
     "peak_mb": ("Peak memory, MB", ".0f"),
 }
-TARGET_COLUMNS = {"target": ("Target", ""), "found": ("Found", ""), "result": ("Result", "")}
 
 
 def quantized_by_octavo(workload: Workload, scratch: Path) -> Path:
@@ -112,9 +118,6 @@ def compare_quantizers(workload: Workload, scratch: Path) -> list[Row]:
 
 
 def judge(latency: list[Row], quantize: list[Row]) -> list[Row]:
-    def verdict(target: str, found: str, met: bool) -> Row:
-        return {"target": target, "found": found, "result": "met" if met else "missed"}
-
     verdicts = [
         verdict(
             f"INT8 {row['model']}, {row['threads']} thread(s): at most {MAX_LATENCY_RATIO:.2f} "

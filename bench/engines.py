@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from samples import Array, Feeds
+from lite import Ports, litert_runner
+from samples import Run
 
 # These keep OpenVINO, NNCF and ONNX Runtime from sending usage statistics.
 os.environ.update(CI="true", NNCF_CI="1", ORT_DISABLE_TELEMETRY="1")
 
-Run = Callable[[Feeds], list[Array]]
 # The inputs' shapes where every call has the same ones, else nothing.
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -49,20 +49,13 @@ def open_openvino(
     return lambda feeds: list(request.infer(feeds, share_inputs=True).values())
 
 
-def open_litert(path: Path, threads: int, _shapes: Shapes) -> Run:
-    from ai_edge_litert.interpreter import Interpreter
+def open_litert(path: Path, threads: int, shapes: Shapes, kernels: str = "AUTO") -> Run:
+    threads = threads or len(os.sched_getaffinity(0))
+    return litert_runner(path, threads, list(shapes.values()), kernels)
 
-    interpreter = Interpreter(str(path), num_threads=threads)  # XNNPACK is its default.
-    interpreter.allocate_tensors()
-    source = interpreter.get_input_details()[0]["index"]
-    result = interpreter.get_output_details()[0]["index"]
 
-    def run(feeds: Feeds) -> list[Array]:
-        interpreter.set_tensor(source, *feeds.values())
-        interpreter.invoke()
-        return [interpreter.get_tensor(result)]
-
-    return run
+def open_litert_with_real_ports(path: Path, threads: int, shapes: Shapes) -> Run:
+    return Ports(path).around(open_litert(path, threads, shapes))
 
 
 @dataclass(frozen=True)
@@ -71,7 +64,6 @@ class Engine:
     package: str
     open: Callable[[Path, int, Shapes], Run]
     avx2_environment: Mapping[str, str] | None = None  # holds it to AVX2, where anything can
-    channels_last: bool = False
 
 
 OPENVINO_LATENCY = {
@@ -88,7 +80,7 @@ OPENVINO = Engine(
     partial(open_openvino, settings=OPENVINO_LATENCY),
     {"ONEDNN_MAX_CPU_ISA": "AVX2"},
 )
-LITERT = Engine("LiteRT", "ai-edge-litert", open_litert, channels_last=True)
+LITERT = Engine("LiteRT", "ai-edge-litert", open_litert)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from catalog import (
     keras_files,
     written_whole,
 )
-from samples import Array, Recipe, imagenet_photos, spread
+from samples import Array, Recipe, channels_last, imagenet_photos, spread
 
 ESTIMATION_SAMPLES = 16
 EXPECTED_SAMPLES = 4
@@ -44,7 +44,7 @@ def photos(name: str, data: Path, split: str, count: int) -> Array:
     recipe = Recipe(KERAS_MODELS[name], KERAS_MODELS[name], crop=True)
     pixels = np.concatenate([recipe(photo) for photo in imagenet_photos(data, split, count)])
     preprocess = getattr(keras.applications, name).__globals__["preprocess_input"]
-    return np.ascontiguousarray(preprocess(pixels.transpose(0, 2, 3, 1)))
+    return np.ascontiguousarray(preprocess(channels_last(pixels)))
 
 
 def random_kernel(shape: tuple[int, ...], depthwise: bool, rng: np.random.Generator) -> Array:
@@ -68,7 +68,9 @@ def randomize(model: keras.Model, rng: np.random.Generator) -> None:
             match variable.name:
                 case "kernel" | "pointwise_kernel" | "depthwise_kernel":
                     depthwise = "depthwise" in (type(layer).__name__ + variable.name).lower()
-                    variable.assign(random_kernel(shape, depthwise, rng))
+                    # Sharp squeeze-and-excite gates would blow up an unusual image.
+                    gain = 0.2 if layer.input.shape[1:3] == (1, 1) else 1.0
+                    variable.assign(gain * random_kernel(shape, depthwise, rng))
                 case "bias":
                     variable.assign(rng.normal(0, 0.1, shape))
                 case "beta":

@@ -18,6 +18,8 @@ Row = dict[str, Any]
 # Stands for an exact match, as JSON has no infinity.
 EXACT_DB = 200.0
 
+TARGET_COLUMNS = {"target": ("Target", ""), "found": ("Found", ""), "result": ("Result", "")}
+
 
 def sqnr(found: Outputs, expected: Outputs) -> float:
     """The ratio of signal to error over all calls, in dB, for the worst output."""
@@ -47,13 +49,26 @@ def agreement(found: Outputs, expected: Outputs) -> float:
     return float(np.mean([a[0].argmax() == b[0].argmax() for a, b in pairs]))
 
 
-def machine(engines: Iterable[Engine]) -> dict[str, str]:
-    """The CPU, and the engines' versions."""
+def closeness(found: Outputs, expected: Outputs, labels: Sequence[int] | None = None) -> Row:
+    """A classifier's SQNR and agreement, and its top-1 given labels."""
+    row = {"sqnr_db": sqnr(found, expected), "agreement": agreement(found, expected)}
+    if labels is not None:
+        row["top1"] = float(np.mean(np.equal([call[0].argmax() for call in found], labels)))
+    return row
+
+
+def verdict(target: str, found: str, met: bool) -> Row:
+    return {"target": target, "found": found, "result": "met" if met else "missed"}
+
+
+def machine(engines: Iterable[Engine], **others: str) -> dict[str, str]:
+    """The CPU, and the versions of the engines and of other packages."""
     text = Path("/proc/cpuinfo").read_text()
     model = re.search(r"model name\s*: (.*)", text)
     extensions = sorted(set(re.findall(r"\b(avx2|avx\w*_vnni|amx_int8|asimddp|i8mm)\b", text)))
     cpu = f"{model[1] if model else platform.machine()} ({', '.join(extensions)})"
-    return {"CPU": cpu} | {each.name: importlib.metadata.version(each.package) for each in engines}
+    packages = {each.name: each.package for each in engines} | others
+    return {"CPU": cpu} | {name: importlib.metadata.version(x) for name, x in packages.items()}
 
 
 def sentence(facts: Mapping[str, str]) -> str:

@@ -12,11 +12,11 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-from catalog import MODELS, Workload, add_folder_options, written_whole
+from catalog import CALIBRATION_SAMPLES, MODELS, Workload, add_folder_options, written_whole
+from converters import with_tensorflow
 from engines import LITERT, ONNX_RUNTIME, OPENVINO, Contender
 from processes import progress, run
-
-CALIBRATION_SAMPLES = 100
+from samples import channels_last
 
 
 def preprocess_for_onnxruntime(workload: Workload, out: Path) -> None:
@@ -57,11 +57,16 @@ def quantize_for_openvino(workload: Workload, out: Path) -> None:
     openvino.serialize(model, out, out.with_suffix("").with_suffix(".bin"))
 
 
-def convert_for_litert(workload: Workload, out: Path, int8: bool) -> None:
-    from to_tflite import convert
+def rebuild_in_tensorflow(workload: Workload, out: Path) -> None:
+    from to_tensorflow import export
 
-    calibration = workload.calls("calibration", CALIBRATION_SAMPLES) if int8 else None
-    out.write_bytes(convert(workload.model, calibration))
+    export(workload.model, out)
+
+
+def convert_for_litert(workload: Workload, out: Path, int8: bool) -> None:
+    calls = workload.calls("calibration", CALIBRATION_SAMPLES)
+    images = (channels_last(feeds["image"]) for feeds in calls)
+    with_tensorflow(SAVED_MODEL.cached(workload), images if int8 else None, out)
 
 
 @dataclass(frozen=True)
@@ -96,9 +101,10 @@ QDQ_INT8 = onnxruntime_file("QDQ", "QInt8")
 QDQ_UINT8 = onnxruntime_file("QDQ", "QUInt8")
 QOPERATOR = onnxruntime_file("QOperator", "QUInt8")
 NNCF = RivalFile("nncf.xml", quantize_for_openvino)
+SAVED_MODEL = RivalFile("saved_model", rebuild_in_tensorflow)
 TFLITE_INT8 = RivalFile("int8.tflite", partial(convert_for_litert, int8=True))
 TFLITE_FLOAT = RivalFile("float.tflite", partial(convert_for_litert, int8=False))
-FILES = [PREPROCESSED, QDQ_INT8, QDQ_UINT8, QOPERATOR, NNCF, TFLITE_INT8, TFLITE_FLOAT]
+FILES = [PREPROCESSED, QDQ_INT8, QDQ_UINT8, QOPERATOR, NNCF, SAVED_MODEL, TFLITE_INT8, TFLITE_FLOAT]
 
 
 def rivals(workload: Workload, precision: str) -> list[Contender]:
@@ -116,7 +122,7 @@ def rivals(workload: Workload, precision: str) -> list[Contender]:
             Contender(ONNX_RUNTIME, QOPERATOR.cached(workload), "QOperator, uint8"),
             Contender(OPENVINO, NNCF.cached(workload), "NNCF"),
         ]
-    if not workload.transformer:  # to_tflite.py translates CNNs only.
+    if not workload.transformer:  # to_tensorflow.py translates CNNs only.
         file = TFLITE_FLOAT if precision == "fp32" else TFLITE_INT8
         found.append(Contender(LITERT, file.cached(workload), "XNNPACK"))
     return found

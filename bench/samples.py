@@ -1,6 +1,6 @@
 """Model inputs, made with Pillow and NumPy so that no engine under test shapes its own."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from PIL import Image
 T = TypeVar("T")
 Array = NDArray[Any]
 Feeds = dict[str, Array]  # the inputs of one call
+Run = Callable[[Feeds], list[Array]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,12 @@ class Recipe:
 IMAGENET_RECIPES = {
     "torchvision": Recipe(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375), crop=True),
     "keras-tf": Recipe(mean=(127.5,), std=(127.5,), crop=True),
+    "keras-caffe": Recipe(mean=(103.939, 116.779, 123.68), channels="BGR", crop=True),
 }
+
+
+def channels_last(images: Array) -> Array:
+    return np.ascontiguousarray(images.transpose(0, 2, 3, 1))
 
 
 def spread(items: list[T], count: int) -> list[T]:
@@ -59,6 +65,13 @@ def imagenet_photos(data: Path, split: str, count: int) -> list[Path]:
     if not photos:
         raise SystemExit(f"expected photos in {folder}, found none")
     return spread(photos, count)
+
+
+def imagenet_labels(data: Path, split: str, count: int) -> list[int]:
+    """The classes of `imagenet_photos`, from DATA/imagenet/SPLIT.txt."""
+    lines = (data / "imagenet" / f"{split}.txt").read_text().splitlines()
+    labels = {Path(name).name: int(label) for name, label in map(str.split, lines)}
+    return [labels[photo.name] for photo in imagenet_photos(data, split, count)]
 
 
 def save_calls(calls: Iterable[Feeds], folder: Path) -> Path:

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from engines import Contender
-from samples import Array, Feeds
+from samples import Array, Feeds, channels_last
 
 WARM_UP_SECONDS = 0.05
 TURN_SECONDS = 0.2
@@ -37,11 +37,8 @@ def serve(
     engine = contender.engine
     if avx2:
         os.environ.update(engine.avx2_environment or {})
-    if engine.channels_last:
-        calls = [
-            {name: np.ascontiguousarray(x.transpose(0, 2, 3, 1)) for name, x in feeds.items()}
-            for feeds in calls
-        ]
+    if contender.model.suffix == ".tflite":
+        calls = [{name: channels_last(x) for name, x in feeds.items()} for feeds in calls]
     shapes = [{name: x.shape for name, x in feeds.items()} for feeds in calls]
     fixed = shapes[0] if all(other == shapes[0] for other in shapes) else {}
     timed = sorted(calls, key=lambda feeds: sum(x.size for x in feeds.values()))[len(calls) // 2]

@@ -1,18 +1,15 @@
-"""Rebuilds a plain ONNX CNN in TensorFlow, with the same weights, for LiteRT's own converter.
+"""Rebuilds a plain ONNX CNN as a SavedModel, with the same weights, for LiteRT's own converter.
 
 The result is channels-last throughout, as if it had been trained in Keras: a general converter
 would leave transposes for LiteRT to run.
 """
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import onnx
 import tensorflow as tf
 from onnx import helper, numpy_helper
-
-from samples import Feeds
 
 
 def padded(x: tf.Tensor, attributes: dict[str, Any]) -> tuple[tf.Tensor, str]:
@@ -56,8 +53,7 @@ def translate(node: onnx.NodeProto, inputs: list[tf.Tensor]) -> tf.Tensor:
     raise NotImplementedError(f"{node.name}: this form of {node.op_type} has no translation")
 
 
-def convert(model: Path, calibration: Iterable[Feeds] | None) -> bytes:
-    """A .tflite with a float input and output; between them all is INT8, given `calibration`."""
+def export(model: Path, saved_model: Path) -> None:
     graph = onnx.load(model).graph
     source = graph.input[0]
     _, channels, height, width = (dim.dim_value for dim in source.type.tensor_type.shape.dim)
@@ -69,12 +65,6 @@ def convert(model: Path, calibration: Iterable[Feeds] | None) -> bytes:
             values[node.output[0]] = translate(node, [values[name] for name in node.input])
         return values[graph.output[0].name]
 
-    function = tf.function(network, autograph=False)
-    traced = function.get_concrete_function(tf.TensorSpec([1, height, width, channels]))
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], function)
-    if calibration is not None:
-        images = [[feeds[source.name].transpose(0, 2, 3, 1)] for feeds in calibration]
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        converter.representative_dataset = lambda: images
-        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
-    return bytes(converter.convert())
+    image = tf.TensorSpec([1, height, width, channels], name=source.name)
+    traced = tf.function(network, autograph=False).get_concrete_function(image)
+    tf.saved_model.save(tf.Module(), str(saved_model), signatures=traced)

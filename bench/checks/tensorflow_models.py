@@ -1,0 +1,100 @@
+"""A TensorFlow, Keras or TFLite model must match its own framework, and convert to every form."""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import octavo
+from catalog import KerasFiles
+from checks.findings import MIN_FLOAT_DB, Findings
+from checks.inputs import tensorflow_samples
+from checks.oracles import expected_outputs
+from checks.written import Trial, check_float_model, check_quantized_file
+from engines import open_litert
+from lite import interpreter
+from report import Outputs, sqnr
+from samples import Array, Feeds, spread
+
+# By the model's folder.
+SHAPES = {"espcn-x2": {"IteratorGetNext": (1, 96, 128, 1)}}  # The file gives no rank.
+MLPERF_TINY = {"dscnn-kws", "mobilenet-vww96", "resnet8-cifar10", "streaming-wakeword"}
+
+COLUMNS = {
+    "model": ("Model", ""),
+    "source": ("Against its framework", ".1f"),
+    "int8.tflite to float": ("INT8 .tflite against float", ".1f"),
+    "float.tflite": ("Against LiteRT: float", ".1f"),
+    "fp16.tflite": ("fp16", ".1f"),
+    "dynamic.tflite": ("Dynamic range", ".1f"),
+    "int8.tflite": ("INT8", ".1f"),
+    "ports.tflite": ("With int8 ports", ".1f"),
+    "micro.tflite": ("For Micro, also run there", ".1f"),
+    "float.onnx": ("Against ONNX Runtime: float", ".1f"),
+    "int8.onnx": ("INT8", ".1f"),
+    "result": ("Result", ""),
+}
+
+
+def find_models(folder: Path) -> list[Path]:
+    files = [x for suffix in ("tflite", "h5", "keras") for x in folder.glob(f"*/*.{suffix}")]
+    graphs = folder.glob("*/*.pb")
+    return sorted([*files, *graphs, *(x.parent for x in folder.glob("*/*/saved_model.pb"))])
+
+
+def is_quantized(path: Path) -> bool:
+    tensors = interpreter(path).get_tensor_details() if path.suffix == ".tflite" else []
+    return any(tensor["dtype"] in (np.int8, np.uint8) for tensor in tensors)
+
+
+def calls_of(model: octavo.Model, samples: list[Array]) -> list[Feeds]:
+    (source,) = model.inputs
+    return [{source.name: sample} for sample in samples]
+
+
+def match_framework(trial: Trial, expected: Outputs) -> None:
+    engine = octavo.Engine(trial.model, threads=1)
+    found = [list(engine.run(feeds).values()) for feeds in trial.calls]
+    trial.findings.require("source", "the source", sqnr(found, expected), MIN_FLOAT_DB)
+
+
+def examine_file(_name: str, path: Path, args: argparse.Namespace, findings: Findings) -> None:
+    """For a model in the data folder."""
+    folder = path.parent.name
+    model = octavo.load(path, shape=SHAPES.get(folder))
+    octavo.Engine(model, threads=1)  # A refusal comes here, before samples are looked for.
+
+    def calls(split: str, count: int) -> list[Feeds]:
+        shape = model.inputs[0].shape
+        return calls_of(model, tensorflow_samples(args.data, folder, shape, split, count))
+
+    with TemporaryDirectory() as scratch:
+        trial = Trial(model, calls("evaluation", args.evaluation_samples), Path(scratch), findings)
+        if path.suffix == ".tflite":
+            findings.require_fast_kernels("the source", path, trial.calls[0])
+        if is_quantized(path):
+            check_quantized_file(trial, path)
+            return
+        if path.suffix == ".tflite":
+            expected: Outputs = list(map(open_litert(path, 1, {}), trial.calls))
+        else:
+            outputs = [output.name for output in model.outputs]
+            expected = expected_outputs(path, trial.calls, outputs, args.cache)
+        match_framework(trial, expected)
+        calibration = calls("calibration", args.samples)
+        check_float_model(trial, expected, calibration, "full", folder in MLPERF_TINY)
+
+
+def examine_family(_name: str, path: Path, args: argparse.Namespace, findings: Findings) -> None:
+    """For a model from keras_models.py. Its two files hold one network, so one is converted."""
+    files = KerasFiles(path.parent)
+    model = octavo.load(path)
+    expected = [[row[None]] for row in np.load(files.expected)]
+    with TemporaryDirectory() as scratch:
+        evaluation = calls_of(model, list(np.load(files.input)[:, None]))
+        trial = Trial(model, evaluation, Path(scratch), findings)
+        match_framework(trial, expected)
+        if path == files.saved_model:
+            samples = spread(list(np.load(files.calibration)[:, None]), args.samples)
+            check_float_model(trial, expected, calls_of(model, samples), "fast", micro=False)
