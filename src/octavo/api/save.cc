@@ -11,6 +11,7 @@
 #include "octavo/ir/metadata.h"
 #include "octavo/ir/verify.h"
 #include "octavo/model.h"
+#include "octavo/quantize/weights_only.h"
 
 namespace octavo {
 namespace {
@@ -36,7 +37,8 @@ bool stores_halves(const Graph& graph, Weights weights) {
 Graph graph_to_write(const Model& model, Weights weights) {
   require_supported(model.graph());
   if (weights != Weights::Int8) return model.graph();
-  unsupported("int8 weights are not supported");
+  ThreadPool pool(Resources().threads);
+  return quantizer::quantize_weights(model.graph(), pool);
 }
 
 }  // namespace

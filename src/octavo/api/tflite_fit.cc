@@ -7,6 +7,7 @@
 #include "octavo/formats/tflite/tflite.h"
 #include "octavo/passes/builder.h"
 #include "octavo/passes/passes.h"
+#include "octavo/quantize/target.h"
 
 namespace octavo {
 namespace {
@@ -17,11 +18,10 @@ bool is_tflite(const quantizer::Options& options) {
   return options.target == "tflite" || is_micro(options);
 }
 
-bool forbids_floats(const quantizer::Options& options) {
-  using quantizer::Io;
-  return options.strict || is_micro(options) ||
-         options.input_type.value_or(Io::Float) != Io::Float ||
-         options.output_type.value_or(Io::Float) != Io::Float;
+/// Parts that cannot share a scale are joined after they are dequantized, which computes nothing.
+bool may_join_float_outputs(const tflite::Operator& written) {
+  return written.code == "CONCATENATION" || written.code == "RESHAPE" ||
+         written.code == "TRANSPOSE";
 }
 
 /// TFLite Micro plans its memory once, so it has no open sizes.
@@ -82,11 +82,14 @@ void require_fit_for_target(const Graph& graph, const quantizer::Options& option
 }
 
 Graph fit_to_target(Graph graph, const quantizer::Options& options) {
-  if (!is_tflite(options) || !forbids_floats(options)) return graph;
+  const auto demands = quantizer::demands_of(options);
+  if (!is_tflite(options) || !demands.strict) return graph;
   if (is_micro(options)) graph = with_batch_of_one(graph);
   const std::vector<tflite::Operator> operators = tflite::operators(graph);
-  const std::string floats =
-      list_offenders(operators, [](const tflite::Operator& written) { return written.is_float; });
+  const std::string floats = list_offenders(operators, [&](const tflite::Operator& written) {
+    return written.is_float &&
+           !(demands.outputs == quantizer::Io::Float && may_join_float_outputs(written));
+  });
   if (!floats.empty()) {
     unsupported(
         "the model must be all integers, but TFLite would compute these in float; cut them off "
