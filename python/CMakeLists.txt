@@ -15,7 +15,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/octavo)
 set_target_properties(octavo_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/octavo octavo/*.py*
-  octavo/py.typed octavo/data)
+  octavo/py.typed octavo/data octavo/lite octavo/_frameworks)
 foreach(name ${files})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/octavo/${name} ${package}/${name} SYMBOLIC)
 endforeach()

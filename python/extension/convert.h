@@ -13,6 +13,8 @@ namespace octavo::python {
 
 namespace nb = nanobind;
 
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
 /// A NumPy array that shares the tensor's elements, and keeps them alive.
 nb::object to_array(const Tensor& tensor);
 /// The same as an octavo.CudaArray. The tensor must be complete.

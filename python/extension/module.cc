@@ -4,9 +4,9 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
-#include "cli/commands.h"
 #include "convert.h"
 #include "cuda_array.h"
+#include "model.h"
 #include "nms.h"
 #include "octavo/api/json.h"
 #include "pipeline.h"
@@ -15,7 +15,6 @@ namespace octavo::python {
 namespace {
 
 using Path = std::filesystem::path;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   const auto raise = [](const char* class_name, const Error& error) {
@@ -55,22 +54,6 @@ Source to_source(nb::handle source) {
   });
 }
 
-/// A tuple of the given members for each item.
-template <auto... Members, class Item>
-nb::list rows(const std::vector<Item>& items) {
-  nb::list list;
-  for (const Item& item : items) list.append(nb::make_tuple(item.*Members...));
-  return list;
-}
-
-nb::list port_rows(const std::vector<TensorInfo>& infos) {
-  nb::list list;
-  for (const TensorInfo& info : infos) {
-    list.append(nb::make_tuple(info.name, to_string(info.dtype), info.shape));
-  }
-  return list;
-}
-
 nb::dict run(const Engine& engine, nb::handle object) {
   const Inputs inputs = to_inputs(object);
   std::map<std::string, AnyTensor> named;
@@ -87,6 +70,10 @@ nb::dict run(const Engine& engine, nb::handle object) {
     result[nb::cast(engine.outputs()[i].name)] = to_array(outputs[i]);
   }
   return result;
+}
+
+std::optional<quantizer::Io> to_io(const std::optional<std::string>& name) {
+  return name ? std::optional(quantizer::parse_io(*name)) : std::nullopt;
 }
 
 void bind_options(nb::module_& module) {
@@ -116,48 +103,24 @@ void bind_options(nb::module_& module) {
           "__init__",
           [](quantizer::Options* self, const std::string& target, const std::string& method,
              const std::string& effort, std::optional<int64_t> samples, double min_sqnr,
-             const std::vector<std::string>& keep_float, bool strict) {
+             const std::vector<std::string>& keep_float, bool strict,
+             const std::string& activations, const std::optional<std::string>& input_type,
+             const std::optional<std::string>& output_type, bool split_outputs) {
             new (self) quantizer::Options{.target = target,
                                           .method = quantizer::parse_method(method),
                                           .effort = quantizer::parse_effort(effort),
                                           .samples = samples,
                                           .min_sqnr = min_sqnr,
                                           .keep_float = keep_float,
-                                          .strict = strict};
+                                          .strict = strict,
+                                          .activations = quantizer::parse_activations(activations),
+                                          .input_type = to_io(input_type),
+                                          .output_type = to_io(output_type),
+                                          .split_outputs = split_outputs};
           },
           nb::arg("target"), nb::arg("method"), nb::arg("effort"), nb::arg("samples").none(),
-          nb::arg("min_sqnr"), nb::arg("keep_float"), nb::arg("strict"));
-}
-
-void bind_model(nb::module_& module) {
-  nb::class_<Model>(module, "Model")
-      .def("inputs", [](const Model& model) { return port_rows(model.inputs()); })
-      .def("outputs", [](const Model& model) { return port_rows(model.outputs()); })
-      .def("layers",
-           [](const Model& model) {
-             return rows<&Layer::name, &Layer::op, &Layer::precision>(model.layers());
-           })
-      .def("unsupported",
-           [](const Model& model) {
-             return rows<&UnsupportedNode::name, &UnsupportedNode::op, &UnsupportedNode::reason>(
-                 model.unsupported());
-           })
-      .def("metadata", &Model::metadata)
-      .def("text", &Model::text)
-      .def("report_json",
-           [](const Model& model) { return model.report() ? report_json(model) : "null"; })
-      .def(
-          "save",
-          [](const Model& model, const Path& path, std::optional<int> opset) {
-            model.save(path, {opset});
-          },
-          nb::arg("path"), nb::arg("opset").none(), WithoutGil());
-  module.def(
-      "load",
-      [](const Path& path, const std::map<std::string, Shape>& shapes,
-         const std::vector<std::string>& inputs,
-         const std::vector<std::string>& outputs) { return load(path, {shapes, inputs, outputs}); },
-      WithoutGil());
+          nb::arg("min_sqnr"), nb::arg("keep_float"), nb::arg("strict"), nb::arg("activations"),
+          nb::arg("input_type").none(), nb::arg("output_type").none(), nb::arg("split_outputs"));
 }
 
 void bind_engine(nb::module_& module) {
@@ -207,8 +170,6 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(python::translate_error);
   module.attr("version") = std::string(octavo::version());
-  module.def("run_command",
-             [](const std::vector<std::string>& words) { return octavo::cli::run(words); });
   python::bind_options(module);
   python::bind_cuda_array(module);
   python::bind_model(module);

@@ -19,7 +19,6 @@ using data::Pipeline;
 using data::Port;
 using ArgumentValue = decltype(data::Argument::value);
 // Any call may wait for one on another thread, whose feed needs the GIL.
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void check_signals(std::string_view /*stage*/, int64_t /*done*/, int64_t /*total*/) {
   const nb::gil_scoped_acquire gil;

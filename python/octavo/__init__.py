@@ -5,12 +5,16 @@
 >>> outputs = octavo.Engine("int8.onnx").run({"input": batch})
 """
 
+import importlib
+from types import ModuleType
+
 from octavo._core import CudaArray
 from octavo._core import version as __version__
 from octavo._engine import Engine
 from octavo._errors import Error, InputError, UnsupportedError
 from octavo._jobs import evaluate, quantize
-from octavo._model import Layer, Model, TensorInfo, UnsupportedNode, load
+from octavo._load import load, save_signatures, signatures
+from octavo._model import Layer, Model, PortScale, TensorInfo, UnsupportedNode
 from octavo._nms import nms
 
 __all__ = [
@@ -20,6 +24,7 @@ __all__ = [
     "InputError",
     "Layer",
     "Model",
+    "PortScale",
     "TensorInfo",
     "UnsupportedError",
     "UnsupportedNode",
@@ -28,4 +33,13 @@ __all__ = [
     "load",
     "nms",
     "quantize",
+    "save_signatures",
+    "signatures",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`octavo.lite` needs NumPy, which the command starts without."""
+    if name != "lite":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module("octavo.lite")

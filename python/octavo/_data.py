@@ -71,7 +71,7 @@ def _is_whole(data: object) -> bool:
     )
 
 
-def _calls(data: object) -> Iterator[object]:
+def each_call(data: object) -> Iterator[object]:
     if callable(data) and not isinstance(data, Iterable):
         data = data()
     if not isinstance(data, Iterable) and not hasattr(data, "__getitem__"):
@@ -92,5 +92,5 @@ def native_source(data: Data) -> object:
     """
     if _is_whole(data):
         return data
-    calls = _calls(data)
+    calls = each_call(data)
     return lambda: next(calls, None)

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from octavo import _core
-from octavo._model import Model, Ports, StrPath, native_model
+from octavo._load import ModelSource, native_model
+from octavo._model import Ports
 
 if TYPE_CHECKING:  # NumPy is imported on first use, so that the command starts without it.
     from numpy.typing import ArrayLike
@@ -22,7 +23,7 @@ class Engine(Ports):
     Any number of threads may call `run` at once. On the CPU, so may the child of a fork.
 
     Args:
-        model: A Model, or the path of one.
+        model: A Model, or anything that `load` takes.
         threads: How many one call may use. Default: the CPUs that the process may use.
         device: "cpu" or "cuda".
         precision: Of float layers: "fp32", or on the GPU "fp16", which is the default there
@@ -33,7 +34,7 @@ class Engine(Ports):
 
     def __init__(
         self,
-        model: Model | StrPath,
+        model: ModelSource,
         *,
         threads: int | None = None,
         device: str = "cpu",

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from octavo import _core
 from octavo._data import DataOptions, native_options, native_source
-from octavo._model import Model, StrPath, as_list, native_model
+from octavo._load import ModelSource, native_model
+from octavo._model import Model, as_list
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -17,11 +18,16 @@ Progress = Callable[[str, int, int], object]
 
 
 def quantize(
-    model: Model | StrPath,
+    model: ModelSource,
     data: Data,
     *,
     samples: int | None = None,
     target: str = "onnx",
+    activations: str = "int8",
+    io: str | None = None,
+    input_type: str | None = None,
+    output_type: str | None = None,
+    split_outputs: bool = False,
     method: str = "auto",
     effort: str = "full",
     keep_float: str | Iterable[str] = (),
@@ -36,11 +42,18 @@ def quantize(
     """The INT8 form of a float model, checked against it. `Model.report` has the figures.
 
     Args:
+        model: A Model, or anything that `load` takes.
         data: A path, as for the command's --data. Or an array, or a dict of them by input name,
             with the samples along the first axis. Or an iterable, or a function that returns one,
             of what `Engine.run` takes.
         samples: How many to calibrate on, spread over the data. Default: up to 256.
-        target: Whose rules the scales follow.
+        target: Whose rules the scales follow: "onnx", "tflite" or "tflite-micro".
+        activations: "int8" or "int16".
+        io: The type of the inputs and outputs: "float", "int8", "uint8" or "int16". An integer
+            type implies `strict`. Default: "float", but integers for "tflite-micro".
+        input_type, output_type: Each overrides `io` for one end.
+        split_outputs: Give each part of a concatenated output an output of its own, if the parts
+            cannot share a scale.
         method: How ranges are chosen: "auto", "minmax", "percentile" or "mse".
         effort: "fast" for ranges only, or "full" for all accuracy recovery.
         keep_float: Shell patterns for the names of layers to leave in float.
@@ -50,7 +63,19 @@ def quantize(
         progress: Called with a stage's name, how much of it is done, and its total or 0.
         data_options: set, preprocess, mean, std, bgr, fit, classes and label_offset.
     """
-    recipe = _core.Recipe(target, method, effort, samples, min_sqnr, as_list(keep_float), strict)
+    recipe = _core.Recipe(
+        target,
+        method,
+        effort,
+        samples,
+        min_sqnr,
+        as_list(keep_float),
+        strict,
+        activations,
+        input_type or io,
+        output_type or io,
+        split_outputs,
+    )
     return Model(
         _core.quantize(
             native_model(model),
@@ -65,10 +90,10 @@ def quantize(
 
 
 def evaluate(
-    model: Model | StrPath,
+    model: ModelSource,
     data: Data,
     *,
-    against: Model | StrPath | None = None,
+    against: ModelSource | None = None,
     samples: int | None = None,
     threads: int | None = None,
     device: str = "cpu",

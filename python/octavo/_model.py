@@ -1,13 +1,11 @@
 from __future__ import annotations
 
 import json
-import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from octavo import _core
-from octavo._errors import InputError, UnsupportedError
 
 StrPath = str | os.PathLike[str]
 
@@ -20,6 +18,13 @@ class TensorInfo(NamedTuple):
     """NumPy's name for the type, such as "float32"."""
     shape: tuple[int, ...]
     """-1 where each call may choose the size."""
+
+
+class PortScale(NamedTuple):
+    """What the integers of an input or output stand for: scale * (integer - zero_point)."""
+
+    scale: float
+    zero_point: int
 
 
 class Layer(NamedTuple):
@@ -37,6 +42,10 @@ class UnsupportedNode(NamedTuple):
 
 def _infos(rows: Iterable[tuple[str, str, list[int]]]) -> list[TensorInfo]:
     return [TensorInfo(name, dtype, tuple(shape)) for name, dtype, shape in rows]
+
+
+def _scales(rows: Iterable[tuple[str, float, int]]) -> dict[str, PortScale]:
+    return {name: PortScale(scale, zero_point) for name, scale, zero_point in rows}
 
 
 class Ports:
@@ -69,6 +78,16 @@ class Model(Ports):
         self._native = native
 
     @property
+    def input_scales(self) -> dict[str, PortScale]:
+        """By name, for the inputs that are quantized."""
+        return _scales(self._native.input_scales())
+
+    @property
+    def output_scales(self) -> dict[str, PortScale]:
+        """By name, for the outputs that are quantized."""
+        return _scales(self._native.output_scales())
+
+    @property
     def layers(self) -> list[Layer]:
         """In running order, after simplification, without the nodes that only carry scales."""
         return [Layer(*row) for row in self._native.layers()]
@@ -92,47 +111,25 @@ class Model(Ports):
         """The whole graph, one node a line."""
         return self._native.text()
 
-    def save(self, path: StrPath, *, opset: int | None = None) -> None:
-        """Writes a .onnx file, by default in the lowest opset that holds the model.
+    def with_io(
+        self, io: str = "float", *, input_type: str | None = None, output_type: str | None = None
+    ) -> Model:
+        """This quantized model, with "int8", "uint8" or "int16" in place of float at its ends.
 
-        `path` is replaced whole or not at all.
+        They take the scales that the model already has there. `input_type` and `output_type` each
+        override `io` for one end.
         """
-        self._native.save(path, opset)
+        return Model(self._native.with_io(input_type or io, output_type or io))
+
+    def save(self, path: StrPath, *, opset: int | None = None, weights: str | None = None) -> None:
+        """Writes a .onnx or a .tflite file. `path` is replaced whole or not at all.
+
+        Args:
+            opset: Of a .onnx. Default: the lowest that holds the model.
+            weights: "fp16" or "int8", to store float weights smaller. Activations stay float.
+        """
+        self._native.save(path, _core.SaveOptions(opset, weights))
 
 
 def as_list(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
-
-
-def load(
-    path: StrPath,
-    *,
-    shape: Mapping[str, Sequence[int | None]] | None = None,
-    inputs: str | Iterable[str] = (),
-    outputs: str | Iterable[str] = (),
-) -> Model:
-    """Reads an ONNX file and simplifies its graph.
-
-    Args:
-        shape: Sizes for inputs, by name, in place of open ones. None or -1 leaves one open.
-        inputs, outputs: The names of the tensors at which to cut the graph.
-    """
-    if not isinstance(path, str | bytes | os.PathLike):
-        raise UnsupportedError(
-            f"expected the path of an ONNX file, found a {type(path).__name__}; save the model as "
-            "ONNX first"
-        )
-    try:
-        shapes = {
-            name: [-1 if size is None else operator.index(size) for size in sizes]
-            for name, sizes in (shape or {}).items()
-        }
-    except (AttributeError, TypeError):
-        raise InputError(
-            f"expected shape as {{'x': (1, 3, 224, 224)}}, by input name; found {shape!r}"
-        ) from None
-    return Model(_core.load(path, shapes, as_list(inputs), as_list(outputs)))
-
-
-def native_model(model: Model | StrPath) -> _core.Model:
-    return (model if isinstance(model, Model) else load(model))._native

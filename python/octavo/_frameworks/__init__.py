@@ -1,0 +1,1 @@
+"""Models that only their own framework can load. None is imported until a model needs it."""

@@ -1,0 +1,190 @@
+from __future__ import annotations
+
+import contextlib
+import functools
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from octavo import _core
+from octavo._errors import Error, InputError, UnsupportedError
+from octavo._frameworks import keras_model, tf_function
+from octavo._jobs import quantize
+from octavo._load import load, save_signatures, signatures
+from octavo._model import Model, StrPath, as_list
+from octavo.lite import _settings
+from octavo.lite._samples import Samples
+
+_DEFAULT_KEY = "serving_default"
+_EVERY_SAMPLE = 2**31 - 1
+_QUANTIZE_OPTIONS = (
+    "device",
+    "effort",
+    "eval_data",
+    "keep_float",
+    "method",
+    "min_sqnr",
+    "progress",
+    "split_outputs",
+    "threads",
+)
+
+
+@contextlib.contextmanager
+def _naming(key: str, keys: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if len(keys) > 1:
+            error.args = (f"signature '{key}': {error}",)
+        raise
+
+
+class TFLiteConverter:
+    """Makes a .tflite as `tf.lite.TFLiteConverter` does. Use one of the `from_` methods.
+
+    `convert` raises an error for any setting that it does not honour. Two attributes are Octavo's:
+
+    Attributes:
+        quantize_options: Keyword arguments for `octavo.quantize`, such as effort and min_sqnr.
+        reports: After `convert` has calibrated, `Model.report` for each signature's key.
+    """
+
+    def __init__(self, loaders: Mapping[str, Callable[[], Model]], owner: object = None) -> None:
+        self._loaders = loaders
+        self._owner = owner  # Of the variables, which functions refer to only weakly.
+        self.optimizations: Any = set()
+        self.representative_dataset: Any = None
+        self.target_spec: Any = _settings.TargetSpec()
+        self.inference_input_type: Any = "float32"
+        self.inference_output_type: Any = "float32"
+        self.quantize_options: dict[str, Any] = {}
+        self.reports: dict[str, dict[str, Any] | None] = {}
+        vars(self).update(_settings.MET_EITHER_WAY)
+        self._honoured = (*vars(self), "_honoured")
+        vars(self).update(_settings.ONLY_DEFAULT)
+
+    @classmethod
+    def from_saved_model(
+        cls,
+        saved_model_dir: StrPath,
+        signature_keys: Iterable[str] | None = None,
+        tags: Iterable[str] | None = None,
+    ) -> TFLiteConverter:
+        """Of every signature, by default. It needs no TensorFlow."""
+        if tags is not None and set(as_list(tags)) != {"serve"}:
+            raise UnsupportedError(f"Octavo reads only the graph tagged 'serve', not {tags!r}")
+        if not Path(saved_model_dir).is_dir():
+            raise InputError(f"expected a SavedModel, and '{saved_model_dir}' is not a folder")
+        available = signatures(saved_model_dir)
+        keys = as_list(signature_keys or available) or [_DEFAULT_KEY]
+        if not signature_keys and sorted(keys) == ["serve", _DEFAULT_KEY]:
+            keys = [_DEFAULT_KEY]  # Keras exports its one function under both.
+        for key in keys:
+            if key not in available:
+                raise InputError(f"'{saved_model_dir}' has no signature '{key}', only {available}")
+        return cls({key: functools.partial(load, saved_model_dir, signature=key) for key in keys})
+
+    @classmethod
+    def from_keras_model(cls, model: Any) -> TFLiteConverter:
+        """With the weights that the model has when `convert` is called."""
+        if keras_model.package_of(model) is None:
+            raise InputError(f"expected a Keras model, found a {type(model).__name__}")
+        options = _core.LoadOptions({}, [], [], "")
+        return cls(
+            {_DEFAULT_KEY: lambda: Model(keras_model.load(model, options, None, as_exported=True))}
+        )
+
+    @classmethod
+    def from_concrete_functions(
+        cls, funcs: Iterable[Any], trackable_obj: object = None
+    ) -> TFLiteConverter:
+        """A signature for each function, under its name if there are several."""
+        functions: list[Any] = [funcs] if callable(funcs) else list(funcs)
+        if not functions or not all(map(tf_function.is_concrete, functions)):
+            raise InputError(
+                "expected a list of concrete functions, as get_concrete_function gives; found "
+                f"{[type(function).__name__ for function in functions]}"
+            )
+        keys = [each.graph.name for each in functions] if len(functions) > 1 else [_DEFAULT_KEY]
+        if len(set(keys)) < len(keys):
+            raise InputError(f"each function needs a name of its own as its key; found {keys}")
+        loaders = (functools.partial(load, function) for function in functions)
+        return cls(dict(zip(keys, loaders, strict=True)), trackable_obj)
+
+    def convert(self) -> bytes:
+        """The content of the .tflite file."""
+        _settings.refuse_unhonoured(self, "converter", self._honoured, _settings.ONLY_DEFAULT)
+        recipe = _settings.recipe_of(self)
+        if unknown := sorted(set(self.quantize_options) - set(_QUANTIZE_OPTIONS)):
+            raise InputError(
+                f"quantize_options cannot hold {unknown}, only {', '.join(_QUANTIZE_OPTIONS)}"
+            )
+        dataset = getattr(self.representative_dataset, "input_gen", self.representative_dataset)
+        if self.quantize_options and dataset is None:
+            raise InputError("quantize_options would have no effect without representative_dataset")
+
+        keys = list(self._loaders)
+        models = {}
+        for key in keys:
+            with _naming(key, keys):
+                models[key] = self._loaders[key]()
+                models[key]._native.float_operators()  # Refuses nodes before any data is read.
+        for key in keys:
+            with _naming(key, keys):
+                samples = None if dataset is None else Samples(dataset, key, keys)
+                models[key] = self._with_integers(models[key], recipe, samples)
+        self.reports = {key: model.report for key, model in models.items() if model.report}
+
+        has_scales = any(model._native.has_scales() for model in models.values())
+        weights = None if has_scales and recipe.weights == "int8" else recipe.weights
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.tflite")
+            save_signatures(models, path, weights=weights)
+            return path.read_bytes()
+
+    def _with_integers(
+        self, model: Model, recipe: _settings.Recipe, samples: Samples | None
+    ) -> Model:
+        """The model with the integer activations, inputs and outputs that are asked for, if any."""
+        if model._native.has_scales():
+            _require_trained_scales(model, recipe, samples is not None)
+        elif samples is not None:
+            # Integer ports would make `quantize` strict, and TensorFlow lets floats lie between.
+            ports = {"input_type": recipe.input_type, "output_type": recipe.output_type}
+            model = quantize(
+                model,
+                samples.all,
+                samples=_EVERY_SAMPLE,
+                target="tflite",
+                activations=recipe.activations,
+                strict=recipe.integer_only,
+                **{
+                    "eval_data": samples.checked,
+                    **(ports if recipe.integer_only else {}),
+                    **self.quantize_options,
+                },
+            )
+            if recipe.integer_only:
+                return model
+        elif recipe.needs_scales:
+            raise InputError(
+                "integer operators, inputs and outputs need scales; set representative_dataset"
+            )
+        if not recipe.has_integer_ports:
+            return model
+        return model.with_io(input_type=recipe.input_type, output_type=recipe.output_type)
+
+
+def _require_trained_scales(model: Model, recipe: _settings.Recipe, has_samples: bool) -> None:
+    """A quantization-aware model keeps its scales, so they must be all that the recipe needs."""
+    if recipe.activations != "int8":
+        raise UnsupportedError("this model was trained with its scales, so it cannot be made 16x8")
+    floats = [f"'{name}' ({code})" for name, code in model._native.float_operators()]
+    if floats and (recipe.integer_only or has_samples):
+        raise UnsupportedError(
+            f"this model was trained with scales, but has none for {', '.join(floats)}; train "
+            "those with scales too, or leave them in float: allow OpsSet.TFLITE_BUILTINS, and set "
+            "no representative_dataset"
+        )

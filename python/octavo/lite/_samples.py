@@ -1,0 +1,69 @@
+"""A representative dataset as the data for `quantize`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from octavo._data import each_call
+from octavo._errors import InputError
+
+_FEWEST_CHECKED = 16
+
+
+def _copy(sample: Any) -> Any:
+    """A generator may use its arrays again."""
+    if isinstance(sample, Mapping):
+        return {name: np.array(value) for name, value in sample.items()}
+    if isinstance(sample, list | tuple):
+        return [np.array(value) for value in sample]
+    return np.array(sample)
+
+
+class Samples:
+    """Those for one signature.
+
+    TensorFlow calibrates on every sample, and a script may count on its last or only extreme one.
+    So none is held out: the check uses some of the same, spread over them.
+    """
+
+    def __init__(self, dataset: Any, key: str, keys: Sequence[str]) -> None:
+        self._dataset = dataset
+        self._key = key
+        self._keys = keys
+        self._kept: list[Any] = []
+
+    def _own(self) -> Iterator[Any]:
+        for index, sample in enumerate(each_call(self._dataset)):
+            if isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[0], str):
+                key, sample = sample
+            elif len(self._keys) == 1:
+                key = self._key
+            else:
+                raise InputError(
+                    f"sample {index} does not say which of the signatures {list(self._keys)} it "
+                    "is for; yield (key, {name: array})"
+                )
+            if key not in self._keys:
+                raise InputError(
+                    f"sample {index} is for the signature '{key}'; expected one of "
+                    f"{list(self._keys)}"
+                )
+            if key == self._key:
+                yield sample
+
+    def all(self) -> Iterator[Any]:
+        stride = 1
+        for index, sample in enumerate(self._own()):
+            yield sample
+            if index % stride == 0:
+                self._kept.append(_copy(sample))
+            if len(self._kept) == 2 * _FEWEST_CHECKED:
+                del self._kept[1::2]
+                stride *= 2
+
+    def checked(self) -> Iterable[Any]:
+        """For after `all` has ended."""
+        return self._kept
