@@ -35,12 +35,14 @@ def assert_close(actual, expected):
         assert sqnr(found, wanted) > 90
 
 
-def depthwise_model(k, size=8):
+def depthwise_model(k):
     k.utils.set_random_seed(1)
-    image = k.Input((size, size, 3), name="image")
+    image = k.Input((8, 8, 3), name="image")
     x = k.layers.DepthwiseConv2D(3, activation="relu")(image)
     x = k.layers.Dropout(0.5)(k.layers.BatchNormalization()(x))
-    x = k.layers.GlobalAveragePooling2D()(x * 2 + 1)
+    if k is tf_keras:  # These become layers that name a function of TensorFlow's.
+        x = tf.nn.relu6(x[:, 1:] * 2 + 1)
+    x = k.layers.GlobalAveragePooling2D()(x)
     return k.Model(image, k.layers.Dense(4, name="logits")(x))
 
 

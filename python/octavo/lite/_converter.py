@@ -126,6 +126,8 @@ class TFLiteConverter:
             raise InputError("quantize_options would have no effect without representative_dataset")
 
         keys = list(self._loaders)
+        if len(keys) > 1 and isinstance(dataset, Iterator):
+            dataset = list(dataset)  # Each signature goes through it.
         models = {}
         for key in keys:
             with _naming(key, keys):
