@@ -121,7 +121,7 @@ void bind_model(nb::module_& module) {
       .def("metadata", &Model::metadata)
       .def("text", &Model::text)
       .def("report_json",
-           [](const Model& model) { return model.report() ? to_json(*model.report()) : "null"; })
+           [](const Model& model) { return model.report() ? report_json(model) : "null"; })
       .def("with_io",
            [](const Model& model, const std::string& inputs, const std::string& outputs) {
              return model.with_io(quantizer::parse_io(inputs), quantizer::parse_io(outputs));

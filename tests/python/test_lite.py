@@ -158,7 +158,7 @@ def test_every_sample_counts(place):
     samples = [[np.full((1, 4), 100 if i == place else i % 2, np.float32)] for i in range(300)]
     settings = integer_only(tf.int8) | {"representative_dataset": samples}
     options = {"method": "minmax", "min_sqnr": 0}
-    converter = from_function(lambda x: x + x, [1, 4], quantize_options=options, **settings)
+    converter = from_function(lambda x: x + x, [1, 4], **options, **settings)
     scale, _ = ports(converter.convert())[0]["x"]["quantization"]
     assert scale == pytest.approx(100 / 255, rel=0.01)
     assert converter.reports["serving_default"]["calibration_items"] == 300
@@ -298,9 +298,9 @@ def test_a_collapse_falls_back_to_float_or_is_an_error():
     x = normal(64, 2)
     converter = from_function(function, [None, 2], representative_dataset=[[x]])
     assert sqnr(run_real(converter.convert(), {"x": x})["output_0"], function(x)) > 15
-    with pytest.raises(octavo.Error, match=r"(?s)dB.*quantize_options"):
+    with pytest.raises(octavo.Error, match=r"(?s)dB.*min_sqnr"):
         configured(converter, supported_ops=INT8_OPS).convert()
-    content = configured(converter, quantize_options={"min_sqnr": 0}).convert()
+    content = configured(converter, min_sqnr=0).convert()
     assert "FULLY_CONNECTED" in operator_names(content)
 
 
@@ -319,7 +319,7 @@ def test_a_collapse_falls_back_to_float_or_is_an_error():
         ({"optimizations": [], "representative_dataset": images}, "Optimize.DEFAULT"),
         ({"optimizations": [], "supported_types": [tf.float16]}, "Optimize.DEFAULT"),
         ({"supported_types": [tf.float16], "representative_dataset": images}, "only float"),
-        ({"quantize_options": {"target": "onnx"}}, "target"),
+        ({"effort": "fast"}, "effort.*representative_dataset"),
     ],
 )
 def test_a_setting_that_is_not_honoured_is_an_error(settings, named, convert):

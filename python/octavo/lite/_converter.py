@@ -18,17 +18,7 @@ from octavo.lite._samples import Samples
 
 _DEFAULT_KEY = "serving_default"
 _EVERY_SAMPLE = 2**31 - 1
-_QUANTIZE_OPTIONS = (
-    "device",
-    "effort",
-    "eval_data",
-    "keep_float",
-    "method",
-    "min_sqnr",
-    "progress",
-    "split_outputs",
-    "threads",
-)
+_QUANTIZE_OPTIONS = ("effort", "method", "min_sqnr", "keep_float", "split_outputs", "threads")
 
 
 @contextlib.contextmanager
@@ -44,10 +34,11 @@ def _naming(key: str, keys: list[str]) -> Iterator[None]:
 class TFLiteConverter:
     """Makes a .tflite as `tf.lite.TFLiteConverter` does. Use one of the `from_` methods.
 
-    `convert` raises an error for any setting that it does not honour. Two attributes are Octavo's:
+    `convert` raises an error for any setting that it does not honour. These attributes are Octavo's:
 
     Attributes:
-        quantize_options: Keyword arguments for `octavo.quantize`, such as effort and min_sqnr.
+        effort, method, min_sqnr, keep_float, split_outputs, threads: Those of `octavo.quantize`,
+            or None for its defaults.
         reports: After `convert` has calibrated, `Model.report` for each signature's key.
     """
 
@@ -59,7 +50,12 @@ class TFLiteConverter:
         self.target_spec: Any = _settings.TargetSpec()
         self.inference_input_type: Any = "float32"
         self.inference_output_type: Any = "float32"
-        self.quantize_options: dict[str, Any] = {}
+        self.effort: str | None = None
+        self.method: str | None = None
+        self.min_sqnr: float | None = None
+        self.keep_float: str | Iterable[str] | None = None
+        self.split_outputs: bool | None = None
+        self.threads: int | None = None
         self.reports: dict[str, dict[str, Any] | None] = {}
         vars(self).update(_settings.MET_EITHER_WAY)
         self._honoured = (*vars(self), "_honoured")
@@ -117,13 +113,9 @@ class TFLiteConverter:
         """The content of the .tflite file."""
         _settings.refuse_unhonoured(self, "converter", self._honoured, _settings.ONLY_DEFAULT)
         recipe = _settings.recipe_of(self)
-        if unknown := sorted(set(self.quantize_options) - set(_QUANTIZE_OPTIONS)):
-            raise InputError(
-                f"quantize_options cannot hold {unknown}, only {', '.join(_QUANTIZE_OPTIONS)}"
-            )
         dataset = getattr(self.representative_dataset, "input_gen", self.representative_dataset)
-        if self.quantize_options and dataset is None:
-            raise InputError("quantize_options would have no effect without representative_dataset")
+        if dataset is None and (names := ", ".join(self._quantize_options())):
+            raise InputError(f"{names} would have no effect without representative_dataset")
 
         keys = list(self._loaders)
         if len(keys) > 1 and isinstance(dataset, Iterator):
@@ -146,6 +138,10 @@ class TFLiteConverter:
             save_signatures(models, path, weights=weights)
             return path.read_bytes()
 
+    def _quantize_options(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in _QUANTIZE_OPTIONS}
+        return {name: value for name, value in given.items() if value is not None}
+
     def _with_integers(
         self, model: Model, recipe: _settings.Recipe, samples: Samples | None
     ) -> Model:
@@ -153,20 +149,19 @@ class TFLiteConverter:
         if model._native.has_scales():
             _require_trained_scales(model, recipe, samples is not None)
         elif samples is not None:
-            # Integer ports would make `quantize` strict, and TensorFlow lets floats lie between.
-            ports = {"input_type": recipe.input_type, "output_type": recipe.output_type}
+            options = self._quantize_options()
+            # Integer ports make `quantize` strict, and TensorFlow lets floats lie between them.
+            if recipe.integer_only:
+                options.update(input_type=recipe.input_type, output_type=recipe.output_type)
             model = quantize(
                 model,
                 samples.all,
                 samples=_EVERY_SAMPLE,
+                eval_data=samples.checked,
                 target="tflite",
                 activations=recipe.activations,
                 strict=recipe.integer_only,
-                **{
-                    "eval_data": samples.checked,
-                    **(ports if recipe.integer_only else {}),
-                    **self.quantize_options,
-                },
+                **options,
             )
             if recipe.integer_only:
                 return model
