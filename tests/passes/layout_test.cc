@@ -96,6 +96,118 @@ TEST(ConvertLayout, LeavesTransposesOnlyWhereTheyAreNeeded) {
   });
 }
 
+/// Builds layers in one layout, with or without quantization after each op.
+struct Source {
+  Layout layout;
+  bool quantized;
+
+  bool is_first() const { return layout == Layout::ChannelsFirst; }
+  int channel_axis() const { return is_first() ? 1 : 3; }
+  /// Sizes or pads in this layout.
+  Shape axes(int64_t batch, int64_t height, int64_t width, int64_t channels) const {
+    return is_first() ? Shape{batch, channels, height, width}
+                      : Shape{batch, height, width, channels};
+  }
+  Term round(Term x) const { return quantized ? x.rounded({0.25F, 3}, DType::Int8) : x; }
+  Term conv(Term x) const { return round(x.conv(6, 1, layout)); }
+  Term pooled(Term x, bool keep_dims) const {
+    return round(x.mean(is_first() ? std::vector{2, 3} : std::vector{1, 2}, keep_dims));
+  }
+  Term dense(Term x, bool by_rows) const {
+    const int64_t inputs = x.fact().shape().back();
+    const Shape shape = by_rows ? Shape{6, inputs} : Shape{inputs, 6};
+    const Term weights =
+        quantized ? x.net->quantized_weights(shape, by_rows ? 0 : 1) : x.net->weights(shape);
+    return round(x.then(op::MatMul{by_rows}, {weights}));
+  }
+};
+
+using Block = Term (*)(const Source& s, Term x);
+
+const std::vector<std::pair<std::string, Block>> kBlocks = {
+    {"squeeze and excite",
+     [](const Source& s, Term x) {
+       return x * s.round(s.conv(s.pooled(x, true)).then(UnaryKind::Sigmoid));
+     }},
+    {"squeeze and excite by reshapes",
+     [](const Source& s, Term x) {
+       return x * s.conv(s.round(s.pooled(x, false).reshape(s.axes(-1, 1, 1, 6))));
+     }},
+    {"squeeze and excite by dense layers",
+     [](const Source& s, Term x) {
+       return x * s.round(s.dense(s.pooled(x, false), true).reshape(s.axes(-1, 1, 1, 6)));
+     }},
+    {"concatenation",
+     [](const Source& s, Term x) { return concat(s.channel_axis(), {x, s.conv(x)}); }},
+    {"padding",
+     [](const Source& s, Term x) {
+       Shape pads = s.axes(0, 1, 2, 0);
+       for (const int64_t pad : s.axes(0, 0, 1, 3)) pads.push_back(pad);
+       return x.pad(pads);
+     }},
+    {"resizing",
+     [](const Source& s, Term x) {
+       const Term scales = x.net->sizes(s.axes(1, 2, 3, 1)).then(op::Cast{DType::Float32});
+       return x.then(op::Resize{op::Interpolation::Linear}, {scales});
+     }},
+    {"spatial attention",
+     [](const Source& s, Term x) { return x * s.round(x.mean({s.channel_axis()})); }},
+    {"channel shuffle",
+     [](const Source& s, Term x) {
+       const Term split =
+           s.round(x.reshape(s.is_first() ? Shape{0, 2, 3, 4, 5} : Shape{0, 4, 5, 2, 3}));
+       const Term swapped = s.round(
+           split.transpose(s.is_first() ? std::vector{0, 2, 1, 3, 4} : std::vector{0, 1, 2, 4, 3}));
+       return swapped.reshape(s.axes(0, 4, 5, 6));
+     }},
+};
+
+/// How many transposes there are after the first Conv.
+int64_t transposes_left(const Source& s, const std::function<Term(Term)>& build) {
+  Net n;
+  const Graph before = n.finish(build(s.conv(s.round(n.input(s.axes(-2, 4, 5, 3))))));
+  const Graph after =
+      convert_layout(before, s.is_first() ? Layout::ChannelsLast : Layout::ChannelsFirst);
+  n.expect_same_results(before, after, 1e-5);
+  const auto inside = std::ranges::subrange(
+      std::ranges::find_if(after.nodes(), &Node::is<op::Conv>), after.nodes().end());
+  return std::ranges::count_if(inside, &Node::is<op::Transpose>);
+}
+
+TEST(ConvertLayout, LeavesNoTransposesBetweenLayersEitherWay) {
+  for (const Layout layout : {Layout::ChannelsFirst, Layout::ChannelsLast}) {
+    for (const bool quantized : {false, true}) {
+      const Source s{layout, quantized};
+      SCOPED_TRACE(std::string(s.is_first() ? "first" : "last") + (quantized ? ", quantized" : ""));
+      for (const auto& block : kBlocks) {
+        const auto build = [&](Term x) {
+          return s.pooled(s.conv(s.round(block.second(s, x))), false);
+        };
+        // A shuffle is a transpose in either layout.
+        EXPECT_LE(transposes_left(s, build), block.first == "channel shuffle" ? 1 : 0)
+            << block.first;
+      }
+      for (const bool by_rows : {false, true}) {
+        const auto classify = [&](Term x) { return s.dense(s.round(x.reshape({0, -1})), by_rows); };
+        EXPECT_EQ(transposes_left(s, classify), 0) << "flattening";
+      }
+    }
+  }
+}
+
+TEST(ConvertLayout, CancelsTheTransposesAroundLayerNorm) {
+  for (const bool quantized : {false, true}) {
+    const Source s{Layout::ChannelsFirst, quantized};
+    const auto build = [&](Term x) {
+      const Term rows = s.round(s.conv(x).transpose({0, 2, 3, 1}));
+      const Term normal = rows.then(op::LayerNorm{}, {x.net->weights({6}), x.net->weights({6})});
+      const Term branch = s.round(s.dense(s.round(normal), false).transpose({0, 3, 1, 2}));
+      return s.pooled(s.conv(s.round(x + branch)), false);
+    };
+    EXPECT_EQ(transposes_left(s, build), 0);
+  }
+}
+
 TEST(ConvertLayout, ProbesTheStoredTensor) {
   Net n;
   const Term x = stem(n);

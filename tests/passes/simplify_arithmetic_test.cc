@@ -69,8 +69,8 @@ TEST(Simplify, LeavesLayersThatCannotAbsorb) {
       {"result is an output", kUnchanged, [](Net& n) { return image(n).conv(3).shown() * 2; }},
       {"dividend", kUnchanged, [](Net& n) { return n.number(2) / image(n).conv(3); }},
       {"infinite scale", kUnchanged, [](Net& n) { return image(n).conv(3) / 0; }},
-      {"quantized weights", kUnchanged,
-       [](Net& n) { return rows(n).then(op::MatMul{}, {n.quantized_weights({6, 4}, 1)}) * 2; }},
+      {"weights quantized along their inputs", kUnchanged,
+       [](Net& n) { return rows(n).then(op::MatMul{}, {n.quantized_weights({6, 4}, 0)}) * 2; }},
       {"computed weights", kUnchanged,
        [](Net& n) {
          const Term x = rows(n);

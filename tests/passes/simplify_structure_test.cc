@@ -169,7 +169,7 @@ TEST(Simplify, CancelsTransposes) {
          const Term keys = x.reshape({-1, 4, 5}).transpose({0, 2, 1}).reshape({-1, 3, 5, 4});
          return x.then(op::MatMul{}, {keys * 0.5});
        }},
-      {"of quantized weights", kUnchanged,
+      {"of quantized weights", "Dequantize MatMul",
        [](Net& n) {
          return n.input({2, 3}).then(op::MatMul{},
                                      {n.quantized_weights({4, 3}, 0).transpose({1, 0})});

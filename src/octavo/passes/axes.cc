@@ -111,4 +111,22 @@ std::optional<Shape> reshape_target(const Graph& graph, const Dims& from, const 
   return target;
 }
 
+std::optional<ValueId> reshaped(Builder& builder, ValueId x, const Dims& to) {
+  const Dims& from = builder.fact(x).dims;
+  if (same(from, to)) return x;
+  const auto target = reshape_target(builder.graph(), from, to);
+  if (!target) return {};
+  return builder.reshape(x, *target);
+}
+
+std::optional<int> start_of_trailing(const Dims& dims, const Dim& count) {
+  Dim product = 1;
+  for (int axis = static_cast<int>(dims.size()) - 1; axis >= 0 && dims[axis].is_constant();
+       --axis) {
+    product = product * dims[axis];
+    if (same(product, count)) return axis;
+  }
+  return {};
+}
+
 }  // namespace octavo

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "octavo/ir/graph.h"
+#include "octavo/passes/builder.h"
 
 namespace octavo {
 
@@ -39,5 +39,11 @@ std::vector<AxisGroup> group_axes(const Dims& from, const Dims& to);
 
 /// A constant operand with which op::Reshape turns `from` into `to`, both sizes in `graph`.
 std::optional<Shape> reshape_target(const Graph& graph, const Dims& from, const Dims& to);
+
+/// `x` with the sizes `to`, if a constant can say them.
+std::optional<ValueId> reshaped(Builder& builder, ValueId x, const Dims& to);
+
+/// The first of the trailing axes of `dims` that hold `count` elements.
+std::optional<int> start_of_trailing(const Dims& dims, const Dim& count);
 
 }  // namespace octavo

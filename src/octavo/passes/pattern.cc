@@ -13,7 +13,7 @@ bool is_commutative(BinaryKind kind) { return kind == BinaryKind::Add || kind ==
 
 class Matcher {
  public:
-  explicit Matcher(const Graph& graph) : graph_(graph) { bindings_.fill(kUnbound); }
+  explicit Matcher(const Graph& graph) : graph_(graph) {}
 
   const Bindings& bindings() const { return bindings_; }
   /// The nodes that were matched, some of them more than once.
@@ -21,12 +21,17 @@ class Matcher {
 
   bool match(const Pattern& pattern, ValueId value) {
     if (pattern.kind == Pattern::Kind::Variable) {
-      if (bindings_[pattern.slot] == kUnbound) bindings_[pattern.slot] = value;
+      if (bindings_[pattern.slot] == kUnbound) bindings_.values[pattern.slot] = value;
       return bindings_[pattern.slot] == value;
     }
     if (pattern.kind == Pattern::Kind::Number) {
       const auto number = scalar_of(graph_, value);
       return number && is_near(*number, pattern.number);
+    }
+    if (pattern.kind == Pattern::Kind::Either) {
+      return std::ranges::any_of(pattern.operands, [&](const Pattern& choice) {
+        return attempt([&] { return match(choice, value); });
+      });
     }
     if (pattern.kind == Pattern::Kind::Binary && is_commutative(pattern.binary)) {
       return match_terms(pattern, (1U << pattern.operands.size()) - 1, value);
@@ -41,7 +46,18 @@ class Matcher {
   }
 
  private:
-  bool has_op(const Pattern& pattern, const Node& node) const {
+  /// Forgets what `step` matched if it fails.
+  template <class Step>
+  bool attempt(const Step& step) {
+    const Bindings bindings = bindings_;
+    const size_t node_count = nodes_.size();
+    if (step()) return true;
+    bindings_ = bindings;
+    nodes_.resize(node_count);
+    return false;
+  }
+
+  bool has_op(const Pattern& pattern, const Node& node) {
     if (pattern.kind == Pattern::Kind::Binary) return is_binary(node, pattern.binary);
     if (pattern.kind == Pattern::Kind::Unary) {
       const op::Unary* unary = as_unary(&node, pattern.unary.kind);
@@ -49,8 +65,9 @@ class Matcher {
              is_near(unary->beta, pattern.unary.beta);
     }
     const auto* reduce = node.as<op::Reduce>();
-    return reduce != nullptr &&
-           *reduce == op::Reduce{op::Reduce::Kind::Mean, {graph_.fact(node.inputs[0]).rank() - 1}};
+    if (reduce == nullptr || reduce->kind != pattern.reduce || !reduce->keep_dims) return false;
+    if (bindings_.axes == nullptr) bindings_.axes = &reduce->axes;
+    return *bindings_.axes == reduce->axes;
   }
 
   /// Matches the sum or product of those operands of `pattern` whose bits are set in `terms`.
@@ -63,16 +80,13 @@ class Matcher {
     if (!inverted && !is_binary(*node, pattern.binary)) return false;
 
     nodes_.push_back(node);
-    const Bindings bindings = bindings_;
-    const size_t node_count = nodes_.size();
     for (unsigned right = (terms - 1) & terms; right != 0; right = (right - 1) & terms) {
-      if ((inverted ? is_inverse(pattern, right, node->inputs[1])
-                    : match_terms(pattern, right, node->inputs[1])) &&
-          match_terms(pattern, terms ^ right, node->inputs[0])) {
-        return true;
-      }
-      bindings_ = bindings;
-      nodes_.resize(node_count);
+      const bool matched = attempt([&] {
+        return (inverted ? is_inverse(pattern, right, node->inputs[1])
+                         : match_terms(pattern, right, node->inputs[1])) &&
+               match_terms(pattern, terms ^ right, node->inputs[0]);
+      });
+      if (matched) return true;
     }
     return false;
   }
@@ -85,7 +99,7 @@ class Matcher {
   }
 
   const Graph& graph_;
-  Bindings bindings_{};
+  Bindings bindings_;
   std::vector<const Node*> nodes_;
 };
 
@@ -127,7 +141,13 @@ Pattern apply(BinaryKind kind, const Pattern& a, const Pattern& b) {
   return pattern;
 }
 
-Pattern mean(const Pattern& x) { return {Pattern::Kind::Mean, {x}}; }
+Pattern apply(op::Reduce::Kind kind, const Pattern& x) {
+  Pattern pattern(Pattern::Kind::Reduce, {x});
+  pattern.reduce = kind;
+  return pattern;
+}
+
+Pattern either(std::vector<Pattern> choices) { return {Pattern::Kind::Either, std::move(choices)}; }
 
 std::optional<Bindings> match(const Rewriter& rewriter, const Node& root, const Pattern& formula) {
   const Fact& result = rewriter.fact(root.output());
@@ -142,6 +162,7 @@ std::optional<Bindings> match(const Rewriter& rewriter, const Node& root, const 
 
 bool is_near(double found, double wanted) {
   constexpr double kTolerance = 2e-5;
+  if (std::isinf(wanted)) return found == wanted;
   return std::abs(found - wanted) <= kTolerance * std::abs(wanted);
 }
 

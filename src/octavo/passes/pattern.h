@@ -16,7 +16,7 @@
 namespace octavo::pattern {
 
 struct Pattern {
-  enum class Kind : uint8_t { Variable, Number, Unary, Binary, Mean };
+  enum class Kind : uint8_t { Variable, Number, Unary, Binary, Reduce, Either };
 
   /// A float32 constant with one element, equal to `value` as far as people write it out.
   Pattern(double value)
@@ -29,19 +29,30 @@ struct Pattern {
   double number = 0;
   UnaryFunction unary;
   BinaryKind binary = BinaryKind::Add;
+  op::Reduce::Kind reduce = op::Reduce::Kind::Mean;
 };
 
-/// The value of each variable, or kUnbound for one that the formula does not have.
-using Bindings = std::array<ValueId, 4>;
 inline constexpr ValueId kUnbound = -1;
+
+struct Bindings {
+  /// The value of each variable, or kUnbound for one that the formula does not have.
+  std::array<ValueId, 4> values = {kUnbound, kUnbound, kUnbound, kUnbound};
+  /// Those of the formula's reductions. Null if it has none.
+  const std::vector<int>* axes = nullptr;
+
+  ValueId operator[](int slot) const { return values[slot]; }
+};
 
 /// Any value, but the same one wherever the slot appears.
 Pattern variable(int slot);
 Pattern apply(UnaryKind kind, const Pattern& x, float alpha = 0, float beta = 0);
 Pattern apply(BinaryKind kind, const Pattern& a, const Pattern& b);
-/// The mean over the last axis, which is kept.
-Pattern mean(const Pattern& x);
+/// Over any axes, which are kept, but the same ones throughout the formula.
+Pattern apply(op::Reduce::Kind kind, const Pattern& x);
+/// The first of the choices that matches. Each counts as one term of a sum or product.
+Pattern either(std::vector<Pattern> choices);
 
+inline Pattern operator-(const Pattern& x) { return apply(UnaryKind::Neg, x); }
 inline Pattern operator+(const Pattern& a, const Pattern& b) {
   return apply(BinaryKind::Add, a, b);
 }

@@ -33,6 +33,19 @@ bool is_quantized_constant(const Graph& graph, ValueId value) {
   return node != nullptr && graph.constant(node->inputs[0]) != nullptr;
 }
 
+bool is_non_negative(const Graph& graph, ValueId value) {
+  const Node* node = graph.producer(value);
+  if (const auto* clip = as_unary(node, UnaryKind::Clip)) {
+    return std::min(clip->alpha, clip->beta) >= 0;
+  }
+  const auto* dequantize = node == nullptr ? nullptr : node->as<op::Dequantize>();
+  if (dequantize == nullptr || !dequantize->per_tensor()) return false;
+  const auto [scale, zero_point] = dequantize->channels[0];
+  const DType dtype = dequantize->dtype;
+  return scale > 0 && ((dtype == DType::UInt8 && zero_point == 0) ||
+                       (dtype == DType::Int8 && zero_point == INT8_MIN));
+}
+
 bool always_covers_input(const Window& window) {
   for (int axis = 0; axis < window.rank(); ++axis) {
     if (std::max(window.pads_before[axis], window.pads_after[axis]) >= window.extent(axis)) {

@@ -40,6 +40,9 @@ inline bool is_stored(const Graph& graph, ValueId value) {
   return graph.constant(value) != nullptr || is_quantized_constant(graph, value);
 }
 
+/// Whether the value's producer shows that none of its elements is below 0.
+bool is_non_negative(const Graph& graph, ValueId value);
+
 /// Whether every pad is shorter than the window.
 bool always_covers_input(const Window& window);
 

@@ -27,8 +27,11 @@ Replacement select_along_last_axis(Rewriter& rewriter, const Node& node);
 
 // rules_spatial.cc
 
-/// Conv(Pad(x, zeros)) -> Conv(x) with more padding, and likewise for an average Pool
+/// Conv(Pad(x, zeros)) -> Conv(x) with more padding, and likewise for an average Pool, or for a
+/// maximum if x is never negative
 Replacement absorb_padding(Rewriter& rewriter, const Node& node);
+/// The same but for averages, where the Pad's input and output are quantized alike
+Replacement absorb_quantized_padding(Rewriter& rewriter, const Node& node);
 /// Pool(x) over the whole map -> Reduce(x)
 Replacement pool_as_reduce(Rewriter& rewriter, const Node& node);
 /// Reshape(InstanceNorm(Reshape(x, [N, groups, -1])), x's sizes) -> GroupNorm(x)
@@ -36,10 +39,28 @@ Replacement fuse_group_norm(Rewriter& rewriter, const Node& node);
 /// Reshape(Transpose(Reshape(x))) that moves channels into squares -> DepthToSpace(x)
 Replacement fuse_depth_to_space(Rewriter& rewriter, const Node& node);
 
+// rules_reshaped.cc
+
+/// Reshape(MatMul(Reshape(x), c)) that restores x's leading axes -> MatMul(x, c), and likewise for
+/// LayerNorm and Softmax
+Replacement unwrap_rows(Rewriter& rewriter, const Node& node);
+/// Conv(Unsqueeze(x)) on a channels-last sequence -> Unsqueeze(Conv(x)), and likewise for Pool
+Replacement unwrap_sequence(Rewriter& rewriter, const Node& node);
+/// f(Reshape(Layer(x))) -> Reshape(f(Layer(x)))
+Replacement activate_before_reshaping(Rewriter& rewriter, const Node& node);
+/// Reshape(Tile(Unsqueeze(x))) that repeats an image's rows or columns -> Resize(x)
+Replacement fuse_upsampling(Rewriter& rewriter, const Node& node);
+/// Resize(Resize(x)) that both repeat elements -> Resize(x)
+Replacement merge_upsamplings(Rewriter& rewriter, const Node& node);
+/// MatMul(Reshape(Transpose(x)), c) that flattens what was transposed -> MatMul(Reshape(x), c
+/// reordered)
+Replacement absorb_flattened_transpose(Rewriter& rewriter, const Node& node);
+
 // rules_affine.cc
 
 /// Layer(x, weights, bias) * a + b -> Layer(x, weights * a, bias * a + b), for Conv, ConvTranspose,
-/// MatMul, GroupNorm and LayerNorm
+/// MatMul, GroupNorm and LayerNorm, also through a Reshape. Quantized weights take a in their
+/// scales.
 Replacement absorb_scale_and_shift(Rewriter& rewriter, const Node& node);
 /// Layer(x, weights) + Dequantize(c) -> Layer(x, weights, Dequantize(c))
 Replacement absorb_quantized_bias(Rewriter& rewriter, const Node& node);
@@ -56,8 +77,18 @@ Replacement merge_clips(Rewriter& rewriter, const Node& node);
 Replacement fuse_activation(Rewriter& rewriter, const Node& node);
 /// Clip(x * a + b, 0, c) / c -> HardSigmoid(x)
 Replacement fuse_hard_sigmoid(Rewriter& rewriter, const Node& node);
-/// (x - mean) / Sqrt(variance + a) over the last axis -> LayerNorm(x)
-Replacement fuse_layer_norm(Rewriter& rewriter, const Node& node);
+/// Relu(x) - a * Relu(-x) -> Prelu(x, a)
+Replacement fuse_prelu(Rewriter& rewriter, const Node& node);
+/// x * Reciprocal(y) -> x / y
+Replacement fuse_division(Rewriter& rewriter, const Node& node);
+
+// rules_statistics.cc
+
+/// (x - mean) / Sqrt(variance + a) -> LayerNorm(x) over the last axis, or GroupNorm(x) over a
+/// channels-last map
+Replacement fuse_normalization(Rewriter& rewriter, const Node& node);
+/// Exp(x - max) / sum -> Softmax(x), and likewise its logarithm
+Replacement fuse_softmax(Rewriter& rewriter, const Node& node);
 
 // rules_quantized.cc
 

@@ -1,7 +1,9 @@
 // Rules for multiplying by constants and adding them.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
+#include "octavo/passes/axes.h"
 #include "octavo/passes/query.h"
 #include "octavo/passes/rules.h"
 #include "octavo/passes/scale_shift.h"
@@ -53,35 +55,147 @@ std::optional<Layer> layer_behind(const Rewriter& rewriter, ValueId value) {
   return Layer{node, result.rank(), axis, result.dims[axis].constant()};
 }
 
-/// The layer's weights, with those of each output channel multiplied by its scale. Nothing if one
-/// overflows.
-std::optional<Tensor> scale_weights(const Node& layer, const Tensor& weights,
-                                    std::span<const float> scales) {
-  // The weights run as [groups, rows, channels of a group, columns].
-  const Shape& shape = weights.shape();
-  int64_t groups = 1;
-  int channel_axis = 0;
-  if (const auto* conv = layer.as<op::ConvTranspose>()) {
-    groups = conv->groups;
-    channel_axis = 1;
-  } else if (const auto* matmul = layer.as<op::MatMul>()) {
-    channel_axis = weights.rank() - (matmul->transpose_b ? 2 : 1);
-  }
-  const int64_t rows = element_count(std::span(shape).first(channel_axis)) / groups;
-  const int64_t columns = element_count(std::span(shape).subspan(channel_axis + 1));
-  const int64_t channels = std::ssize(scales) / groups;
-  if (channels != shape[channel_axis]) return {};
+/// The axis of the layer's weights along which its output channels run.
+int output_axis(const Node& layer, int rank) {
+  if (const auto* matmul = layer.as<op::MatMul>()) return rank - (matmul->transpose_b ? 2 : 1);
+  return layer.is<op::ConvTranspose>() ? 1 : 0;
+}
 
-  Tensor result(DType::Float32, shape);
-  const float* from = weights.values<float>().data();
-  float* to = result.values<float>().data();
+/// Calls `visit(first, count, channel)` for each run of weights that belong to one output channel.
+/// False if the layer's weights do not have `outputs` channels.
+template <class Visit>
+bool for_each_run(const Node& layer, const Shape& shape, int64_t outputs, const Visit& visit) {
+  // The weights run as [groups, rows, channels of a group, columns].
+  const auto* transposed = layer.as<op::ConvTranspose>();
+  const int64_t groups = transposed != nullptr ? transposed->groups : 1;
+  const int axis = output_axis(layer, static_cast<int>(shape.size()));
+  const int64_t rows = element_count(std::span(shape).first(axis)) / groups;
+  const int64_t columns = element_count(std::span(shape).subspan(axis + 1));
+  const int64_t channels = outputs / groups;
+  if (channels != shape[axis]) return false;
+  int64_t first = 0;
   for (int64_t row = 0; row < groups * rows; ++row) {
-    for (const float scale : scales.subspan(row / rows * channels, channels)) {
-      for (int64_t column = 0; column < columns; ++column) *to++ = *from++ * scale;
+    const int64_t base = row / rows * channels;
+    for (int64_t channel = base; channel < base + channels; ++channel, first += columns) {
+      visit(first, columns, channel);
     }
   }
-  if (std::ranges::any_of(result.values<float>(), [](float w) { return std::isinf(w); })) return {};
-  return result;
+  return true;
+}
+
+/// The layer's weights, with those of each output channel multiplied by its scale. Nothing if one
+/// overflows.
+Replacement scale_float_weights(Rewriter& rewriter, const Node& layer,
+                                std::span<const float> scales) {
+  const Tensor& weights = *rewriter.graph().constant(layer.inputs[1]);
+  Tensor result(DType::Float32, weights.shape());
+  const float* from = weights.values<float>().data();
+  float* to = result.values<float>().data();
+  int overflows = 0;
+  const auto scale_run = [&](int64_t first, int64_t count, int64_t channel) {
+    const float scale = scales[channel];
+    for (int64_t i = first; i < first + count; ++i) {
+      to[i] = from[i] * scale;
+      overflows |= int{std::abs(to[i]) > std::numeric_limits<float>::max()};
+    }
+  };
+  if (!for_each_run(layer, weights.shape(), std::ssize(scales), scale_run) || overflows != 0) {
+    return {};
+  }
+  return rewriter.constant(result, rewriter.graph().value(layer.inputs[1]).name);
+}
+
+/// The same for Dequantize(constant), whose own scales take the magnitudes and stay positive. A
+/// sign goes to the integers, which are mirrored around their zero point if their type has room.
+Replacement scale_quantized_weights(Rewriter& rewriter, const Node& layer,
+                                    std::span<const float> scales) {
+  const Node& source = *rewriter.graph().producer(layer.inputs[1]);
+  const auto& old = *source.as<op::Dequantize>();
+  const Tensor& stored = *rewriter.graph().constant(source.inputs[0]);
+  op::Dequantize dequantize{{old.dtype, {}, output_axis(layer, stored.rank())}};
+  if (size_of(old.dtype) > 2 || stored.shape()[dequantize.axis] != std::ssize(scales) ||
+      (!old.per_tensor() && old.axis != dequantize.axis)) {
+    return {};
+  }
+  for (int64_t channel = 0; channel < std::ssize(scales); ++channel) {
+    Affine& affine = dequantize.channels.emplace_back(old.channel(channel));
+    if (scales[channel] != 0) affine.scale *= std::abs(scales[channel]);
+    if (!std::isnormal(affine.scale)) return {};
+  }
+  if (std::ranges::count(dequantize.channels, dequantize.channels[0]) == std::ssize(scales) &&
+      (old.per_tensor() || scales.size() == 1)) {
+    dequantize = {{old.dtype, {dequantize.channels[0]}}};
+  }
+  ValueId integers = source.inputs[0];
+  if (std::ranges::min(scales) <= 0) {
+    Tensor wide = cast(stored, DType::Int32);
+    const std::span<int32_t> values = wide.values<int32_t>();
+    for_each_run(layer, stored.shape(), std::ssize(scales),
+                 [&](int64_t first, int64_t count, int64_t channel) {
+                   const int32_t zero = old.channel(channel).zero_point;
+                   const int sign = int{scales[channel] > 0} - int{scales[channel] < 0};
+                   for (int32_t& value : values.subspan(first, count)) {
+                     value = zero + (sign * (value - zero));
+                   }
+                 });
+    const Tensor narrow = cast(wide, old.dtype);
+    if (cast(narrow, DType::Int32) != wide) return {};
+    integers = rewriter.constant(narrow, rewriter.graph().value(integers).name);
+  }
+  return rewriter.add(dequantize, {integers}, source.name);
+}
+
+/// The layer with `formula` applied to its result.
+Replacement absorb(Rewriter& rewriter, const Layer& layer, const ScaleShift& formula) {
+  const Graph& graph = rewriter.graph();
+  const Node& node = *layer.node;
+  const auto scales = layer.spread(formula.scale, 1);
+  auto bias = layer.spread(formula.shift, 0);
+  if (!scales || !bias) return {};
+
+  std::vector<ValueId> inputs = node.inputs;
+  std::string bias_name = node.name + "/bias";
+  if (layer.has_bias()) {
+    const Tensor* old_bias = graph.constant(inputs[2]);
+    if (old_bias == nullptr) return {};
+    const auto old_values = old_bias->values<float>();
+    for (size_t i = 0; i < old_values.size(); ++i) (*bias)[i] += old_values[i] * (*scales)[i];
+    bias_name = graph.value(inputs[2]).name;
+  }
+  if (formula.scale) {
+    // A model that ties its layers' matrices would grow by a copy for each.
+    if (node.is<op::MatMul>() && rewriter.uses(inputs[1]) > 1) return {};
+    const Replacement scaled = graph.constant(inputs[1]) != nullptr
+                                   ? scale_float_weights(rewriter, node, *scales)
+                                   : scale_quantized_weights(rewriter, node, *scales);
+    if (!scaled) return {};
+    inputs[1] = *scaled;
+  }
+  if (formula.shift || layer.has_bias()) {
+    inputs.resize(3);
+    inputs[2] = rewriter.constant(Tensor::vector(*bias), bias_name);
+  }
+  return rewriter.add(node.op, inputs, node.name);
+}
+
+/// An operand of the layer's result once that is reshaped to `dims`, as an operand of the result
+/// itself. False if it varies along any but the axes that the channels became.
+bool restore_channels(const Layer& layer, const Dims& result, const Dims& dims,
+                      std::optional<Tensor>& operand) {
+  if (!operand) return true;
+  Shape shape = operand->shape();
+  if (shape.size() > dims.size()) return false;
+  shape.insert(shape.begin(), dims.size() - shape.size(), 1);
+  Shape restored(layer.rank, 1);
+  for (const AxisGroup& group : group_axes(result, dims)) {
+    const auto is_whole = [&](int axis) { return dims[axis].is(shape[axis]); };
+    if (group.from == std::vector{layer.channel_axis} && std::ranges::all_of(group.to, is_whole)) {
+      restored[layer.channel_axis] = layer.channels;
+    }
+  }
+  if (element_count(restored) != operand->size()) return false;
+  operand = operand->reshaped(restored);
+  return true;
 }
 
 ValueId add_nodes(Rewriter& rewriter, const ScaleShift& formula) {
@@ -94,37 +208,27 @@ ValueId add_nodes(Rewriter& rewriter, const ScaleShift& formula) {
 }  // namespace
 
 Replacement absorb_scale_and_shift(Rewriter& rewriter, const Node& node) {
-  const Graph& graph = rewriter.graph();
-  const auto formula = ScaleShift::of(graph, &node);
-  const auto layer = formula ? layer_behind(rewriter, formula->x) : std::nullopt;
-  if (!formula || !layer) return {};
-  const auto scales = layer->spread(formula->scale, 1);
-  auto bias = layer->spread(formula->shift, 0);
-  if (!scales || !bias) return {};
-
-  std::vector<ValueId> inputs = layer->node->inputs;
-  const Tensor* weights = graph.constant(inputs[1]);
-  if (weights == nullptr && (formula->scale || layer->has_bias())) return {};
-  std::string bias_name = layer->node->name + "/bias";
-  if (layer->has_bias()) {
-    const Tensor* old_bias = graph.constant(inputs[2]);
-    if (old_bias == nullptr) return {};
-    const auto old_values = old_bias->values<float>();
-    for (size_t i = 0; i < old_values.size(); ++i) (*bias)[i] += old_values[i] * (*scales)[i];
-    bias_name = graph.value(inputs[2]).name;
+  auto formula = ScaleShift::of(rewriter.graph(), &node);
+  if (!formula) return {};
+  if (const auto layer = layer_behind(rewriter, formula->x)) {
+    return absorb(rewriter, *layer, *formula);
   }
-  if (formula->scale) {
-    // A model that ties its layers' matrices would grow by a copy for each.
-    if (layer->node->is<op::MatMul>() && rewriter.uses(inputs[1]) > 1) return {};
-    const auto scaled = scale_weights(*layer->node, *weights, *scales);
-    if (!scaled) return {};
-    inputs[1] = rewriter.constant(*scaled, graph.value(inputs[1]).name);
+  const Node* reshape = rewriter.sole_producer(formula->x);
+  if (reshape == nullptr || !is_reshaping(*reshape)) return {};
+  std::vector<ValueId> inputs = reshape->inputs;
+  const auto layer = layer_behind(rewriter, inputs[0]);
+  if (!layer) return {};
+  for (std::optional<Tensor>* operand : {&formula->scale, &formula->shift}) {
+    if (!restore_channels(*layer, rewriter.fact(inputs[0]).dims, rewriter.fact(formula->x).dims,
+                          *operand)) {
+      return {};
+    }
   }
-  if (formula->shift || layer->has_bias()) {
-    inputs.resize(3);
-    inputs[2] = rewriter.constant(Tensor::vector(*bias), bias_name);
-  }
-  return rewriter.add(layer->node->op, inputs, layer->node->name);
+  const Replacement absorbed = absorb(rewriter, *layer, *formula);
+  if (!absorbed) return {};
+  inputs[0] = *absorbed;
+  rewriter.graph().rename(*absorbed, rewriter.graph().value(reshape->inputs[0]).name);
+  return rewriter.add(reshape->op, inputs, reshape->name);
 }
 
 Replacement absorb_quantized_bias(Rewriter& rewriter, const Node& node) {

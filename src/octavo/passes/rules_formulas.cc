@@ -16,6 +16,8 @@ using pattern::apply;
 using pattern::Pattern;
 using pattern::variable;
 
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
 struct Spelling {
   UnaryKind kind;
   Pattern formula;
@@ -37,29 +39,13 @@ std::vector<Spelling> activation_spellings() {
   };
   constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr double kCubic = 0.044715;
-  add_gelu(Gelu, apply(Erf, x * (1 / std::numbers::sqrt2)));
+  constexpr double kHalfRoot = 1 / std::numbers::sqrt2;
+  add_gelu(Gelu, apply(Erf, x * kHalfRoot));
+  const Pattern mirrored = pattern::either({-x * kHalfRoot, x * -kHalfRoot});
+  spellings.push_back({Gelu, 0.5 * x * (1 - apply(Erf, mirrored))});
   add_gelu(GeluTanh, apply(Tanh, kSlope * (x + (kCubic * apply(BinaryKind::Pow, x, 3)))));
   add_gelu(GeluTanh, apply(Tanh, kSlope * (x + (kCubic * x * x * x))));
   add_gelu(GeluTanh, apply(Tanh, kSlope * x * (1 + (kCubic * x * x))));
-  return spellings;
-}
-
-enum NormVariable : uint8_t { kInput, kEpsilon, kScale, kBias };
-
-/// Those without a scale and a bias absorb them later.
-std::vector<Pattern> layer_norm_spellings() {
-  using pattern::mean;
-  const Pattern x = variable(kInput);
-  const Pattern centred = x - mean(x);
-  const Pattern variance = mean(centred * centred) + variable(kEpsilon);
-  const Pattern deviation = apply(UnaryKind::Sqrt, variance);
-  std::vector<Pattern> spellings = {centred / deviation};
-  for (const Pattern& inverse : {apply(UnaryKind::Reciprocal, deviation), 1 / deviation,
-                                 apply(BinaryKind::Pow, variance, -0.5)}) {
-    const Pattern gain = inverse * variable(kScale);
-    spellings.push_back(centred * inverse);
-    spellings.push_back((x * gain) + (variable(kBias) - (mean(x) * gain)));
-  }
   return spellings;
 }
 
@@ -97,7 +83,6 @@ std::optional<Line> hard_sigmoid_of(const Rewriter& rewriter, const Node& node) 
 }  // namespace
 
 Replacement specialize_binary(Rewriter& rewriter, const Node& node) {
-  constexpr float kInfinity = std::numeric_limits<float>::infinity();
   if (!node.is<op::Binary>()) return {};
   const BinaryKind kind = node.as<op::Binary>()->kind;
   const bool swapped = (kind == BinaryKind::Max || kind == BinaryKind::Min) &&
@@ -147,23 +132,29 @@ Replacement fuse_hard_sigmoid(Rewriter& rewriter, const Node& node) {
   return rewriter.unary(UnaryKind::HardSigmoid, line->x, line->slope, line->offset);
 }
 
-Replacement fuse_layer_norm(Rewriter& rewriter, const Node& node) {
-  static const std::vector<Pattern> kSpellings = layer_norm_spellings();
-  for (const Pattern& spelling : kSpellings) {
-    const auto found = match(rewriter, node, spelling);
-    if (!found) continue;
-    const auto epsilon = scalar_of(rewriter.graph(), (*found)[kEpsilon]);
-    const Dim channels = rewriter.fact((*found)[kInput]).dims.back();
-    if (!epsilon || !std::isfinite(*epsilon) || *epsilon < 0 || !channels.is_constant()) continue;
-    const auto filled = [&](float value) {
-      return rewriter.constant(Tensor::vector(std::vector<float>(channels.constant(), value)));
-    };
-    const ValueId normal =
-        rewriter.add(op::LayerNorm{*epsilon}, {(*found)[kInput], filled(1), filled(0)});
-    if ((*found)[kScale] == pattern::kUnbound) return normal;
-    return rewriter.binary(BinaryKind::Add,
-                           rewriter.binary(BinaryKind::Mul, normal, (*found)[kScale]),
-                           (*found)[kBias]);
+Replacement fuse_prelu(Rewriter& rewriter, const Node& node) {
+  const auto relu = [](const Pattern& x) { return apply(UnaryKind::Clip, x, 0, kInfinity); };
+  static const Pattern kAbove = relu(variable(0));
+  static const Pattern kBelow = variable(1) * relu(-variable(0));
+  static const Pattern kFormula = pattern::either({kAbove + kBelow, kAbove - kBelow});
+  const auto found = match(rewriter, node, kFormula);
+  if (!found || rewriter.graph().constant((*found)[1]) == nullptr) return {};
+  const ValueId slope =
+      is_binary(node, BinaryKind::Add) ? rewriter.unary(UnaryKind::Neg, (*found)[1]) : (*found)[1];
+  return rewriter.binary(BinaryKind::Prelu, (*found)[0], slope);
+}
+
+Replacement fuse_division(Rewriter& rewriter, const Node& node) {
+  if (!is_binary(node, BinaryKind::Mul)) return {};
+  for (const int side : {1, 0}) {
+    const Node* inverse = rewriter.sole_producer(node.inputs[side]);
+    // Products are quicker than quotients, so a reciprocal that is broadcast stays. That of a
+    // square root is one op in other formats.
+    if (as_unary(inverse, UnaryKind::Reciprocal) != nullptr &&
+        same(rewriter.fact(inverse->output()).dims, rewriter.fact(node.output()).dims) &&
+        as_unary(rewriter.graph().producer(inverse->inputs[0]), UnaryKind::Sqrt) == nullptr) {
+      return rewriter.binary(BinaryKind::Div, node.inputs[1 - side], inverse->inputs[0]);
+    }
   }
   return {};
 }

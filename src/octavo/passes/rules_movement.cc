@@ -19,10 +19,16 @@ std::optional<ValueId> passed_operand(const Graph& graph, const Node& node) {
   const BinaryKind kind = node.as<op::Binary>()->kind;
   if (kind != Add && kind != Sub && kind != Mul && kind != Div && kind != Pow) return {};
   const double neutral = kind == Add || kind == Sub ? 0 : 1;
-  if (is_filled_with(graph, node.inputs[1], neutral)) return node.inputs[0];
-  if ((kind == Add || kind == Mul) && is_filled_with(graph, node.inputs[0], neutral)) {
-    return node.inputs[1];
-  }
+  const auto is_neutral = [&](ValueId value) {
+    const Node* source = graph.producer(value);
+    for (; source != nullptr && (source->is<op::Expand>() || is_reshaping(*source));
+         source = graph.producer(value)) {
+      value = source->inputs[0];
+    }
+    return is_filled_with(graph, value, neutral);
+  };
+  if (is_neutral(node.inputs[1])) return node.inputs[0];
+  if ((kind == Add || kind == Mul) && is_neutral(node.inputs[0])) return node.inputs[1];
   return {};
 }
 
@@ -41,25 +47,8 @@ bool passes_first_input(const Graph& graph, const Node& node) {
   return is_reshaping(node) || node.is<op::Cast, op::Expand, op::Tile>();
 }
 
-/// `x` reshaped to the sizes of the node's output, if a constant can say them.
 Replacement reshape_like(Rewriter& rewriter, ValueId x, const Node& node) {
-  const Dims& from = rewriter.fact(x).dims;
-  const Dims& to = rewriter.fact(node.output()).dims;
-  if (same(from, to)) return x;
-  const auto target = reshape_target(rewriter.graph(), from, to);
-  if (!target) return {};
-  return rewriter.reshape(x, *target);
-}
-
-/// The first of the trailing axes of `dims` that hold `count` elements.
-std::optional<int> start_of_trailing(const Dims& dims, const Dim& count) {
-  Dim product = 1;
-  for (int axis = static_cast<int>(dims.size()) - 1; axis >= 0 && dims[axis].is_constant();
-       --axis) {
-    product = product * dims[axis];
-    if (same(product, count)) return axis;
-  }
-  return {};
+  return reshaped(rewriter, x, rewriter.fact(node.output()).dims);
 }
 
 /// Which elements of each block of its input the node takes, if it stays within those blocks. They
@@ -120,6 +109,12 @@ Replacement merge_reshapes(Rewriter& rewriter, const Node& node) {
   if (const Node* inner = graph.producer(node.inputs[0]);
       inner != nullptr && is_reshaping(*inner)) {
     if (const Replacement merged = reshape_like(rewriter, inner->inputs[0], node)) return merged;
+    // Sizes that are all known, and copy none of the input's, suit any input.
+    const std::optional<Dims>& sizes = graph.fact(node.inputs.back()).elements;
+    if (node.op == Op(op::Reshape{.allow_zero = true}) && sizes &&
+        std::ranges::all_of(*sizes, &Dim::is_non_negative)) {
+      return rewriter.add(node.op, {inner->inputs[0], node.inputs[1]});
+    }
   }
   if (!node.is<op::Reshape>() || graph.constant(node.inputs[1]) != nullptr) return {};
   return reshape_like(rewriter, node.inputs[0], node);

@@ -23,20 +23,41 @@ std::optional<ValueId> integers_behind(Rewriter& rewriter, ValueId value,
   return rewriter.constant(integers.front());
 }
 
-/// Where the node puts `axis` of its first input, if it keeps that axis whole and in order.
-std::optional<int> axis_after(const Graph& graph, const Node& node, int axis) {
-  if (const auto* transpose = node.as<op::Transpose>())
-    return inverse(transpose->permutation)[axis];
+/// Changes the channels of the node's first input into those of its output. False unless they lie
+/// along one axis there too.
+bool follow_channels(const Graph& graph, const Node& node, Quantization& quantization) {
+  int& axis = quantization.axis;
+  if (const auto* transpose = node.as<op::Transpose>()) {
+    axis = inverse(transpose->permutation)[axis];
+    return true;
+  }
   if (const auto* gather = node.as<op::Gather>()) {
-    if (axis == gather->axis) return {};
-    return axis < gather->axis ? axis : axis + graph.fact(node.inputs[1]).rank() - 1;
+    if (axis == gather->axis) return false;
+    if (axis > gather->axis) axis += graph.fact(node.inputs[1]).rank() - 1;
+    return true;
   }
-  if (!is_reshaping(node)) return {};
-  for (const AxisGroup& group :
-       group_axes(graph.fact(node.inputs[0]).dims, graph.fact(node.output()).dims)) {
-    if (group.from == std::vector{axis} && group.to.size() == 1) return group.to[0];
+  if (!is_reshaping(node)) return false;
+  const Dims& from = graph.fact(node.inputs[0]).dims;
+  const Dims& to = graph.fact(node.output()).dims;
+  for (const AxisGroup& group : group_axes(from, to)) {
+    if (group.to.size() != 1 || std::ranges::count(group.from, axis) == 0) continue;
+    if (group.from.size() > 1) {
+      // Merged with its neighbours, as the channels and the multiplier of depthwise weights are.
+      const Node* source = graph.producer(node.inputs[0]);
+      if (graph.constant(source->inputs[0]) == nullptr) return false;
+      const Shape shape = to_shape(from);
+      const int64_t run =
+          element_count(std::span(shape).subspan(axis + 1, group.from.back() - axis));
+      std::vector<Affine> channels(to[group.to[0]].constant());
+      for (int64_t i = 0; i < std::ssize(channels); ++i) {
+        channels[i] = quantization.channels[i / run % shape[axis]];
+      }
+      quantization.channels = std::move(channels);
+    }
+    axis = group.to[0];
+    return true;
   }
-  return {};
+  return false;
 }
 
 /// Dequantize after the node, which takes `inputs` instead of its own.
@@ -50,11 +71,7 @@ ValueId dequantize_after(Rewriter& rewriter, const Node& node, const std::vector
 /// For a node of which only the first operand holds elements.
 Replacement sink_from_first_operand(Rewriter& rewriter, const Node& node, const Node& source) {
   op::Dequantize dequantize = *source.as<op::Dequantize>();
-  if (!dequantize.per_tensor()) {
-    const auto axis = axis_after(rewriter.graph(), node, dequantize.axis);
-    if (!axis) return {};
-    dequantize.axis = *axis;
-  }
+  if (!dequantize.per_tensor() && !follow_channels(rewriter.graph(), node, dequantize)) return {};
   std::vector<ValueId> inputs = node.inputs;
   inputs[0] = source.inputs[0];
   return dequantize_after(rewriter, node, inputs, dequantize, source.name);

@@ -56,39 +56,63 @@ std::optional<Window> padded(Window window, Layout layout, const std::vector<int
 }
 
 /// The op that equals the node's after a Pad of zeros.
-std::optional<Op> with_zero_padding(const Node& node, const std::vector<int64_t>& pads) {
+std::optional<Op> with_zero_padding(const Node& node, const std::vector<int64_t>& pads,
+                                    bool zero_is_least) {
   if (const auto* conv = node.as<op::Conv>()) {
     const auto window = padded(conv->window, conv->layout, pads);
     if (!window) return {};
     return op::Conv{*window, conv->groups, conv->layout};
   }
   const auto* pool = node.as<op::Pool>();
-  if (pool == nullptr || pool->kind != op::Pool::Kind::Average || pool->ceil_mode ||
-      (!pool->count_padding && is_padded(pool->window))) {
+  const bool average = pool->kind == op::Pool::Kind::Average;
+  if (pool->ceil_mode ||
+      (average ? !pool->count_padding && is_padded(pool->window) : !zero_is_least)) {
     return {};
   }
   const auto window = padded(pool->window, pool->layout, pads);
   if (!window || !always_covers_input(*window)) return {};
+  // A dilated window may step over a short input, and meet only padding.
+  if (!average && window->dilations != Shape(window->rank(), 1)) return {};
   return op::Pool{
-      .kind = pool->kind, .window = *window, .count_padding = true, .layout = pool->layout};
+      .kind = pool->kind, .window = *window, .count_padding = average, .layout = pool->layout};
+}
+
+/// The Conv or Pool `node` on the input of `pad`, which may be null, if that adds zeros.
+Replacement absorb_pad(Rewriter& rewriter, const Node& node, const Node* pad) {
+  const Graph& graph = rewriter.graph();
+  if (pad == nullptr || pad->op != Op(op::Pad{}) || !is_filled_with(graph, pad->inputs[2], 0)) {
+    return {};
+  }
+  const auto pads = ints_of(graph, pad->inputs[1]);
+  const auto op =
+      pads ? with_zero_padding(node, *pads, is_non_negative(graph, pad->inputs[0])) : std::nullopt;
+  if (!op) return {};
+  std::vector<ValueId> inputs = node.inputs;
+  inputs[0] = pad->inputs[0];
+  return rewriter.add(*op, inputs);
 }
 
 }  // namespace
 
 Replacement absorb_padding(Rewriter& rewriter, const Node& node) {
-  const Graph& graph = rewriter.graph();
   if (!node.is<op::Conv, op::Pool>()) return {};
-  const Node* pad = graph.produced_by<op::Pad>(node.inputs[0]);
-  if (pad == nullptr || pad->as<op::Pad>()->mode != op::Pad::Mode::Constant ||
-      !is_filled_with(graph, pad->inputs[2], 0)) {
-    return {};
-  }
-  const auto pads = ints_of(graph, pad->inputs[1]);
-  const auto op = pads ? with_zero_padding(node, *pads) : std::nullopt;
-  if (!op) return {};
-  std::vector<ValueId> inputs = node.inputs;
-  inputs[0] = pad->inputs[0];
-  return rewriter.add(*op, inputs);
+  return absorb_pad(rewriter, node, rewriter.graph().producer(node.inputs[0]));
+}
+
+Replacement absorb_quantized_padding(Rewriter& rewriter, const Node& node) {
+  const Graph& graph = rewriter.graph();
+  // Some runtimes' integer averages pad with 0, and not with the zero point.
+  const auto* pool = node.as<op::Pool>();
+  if (pool == nullptr ? !node.is<op::Conv>() : pool->kind != op::Pool::Kind::Max) return {};
+  const Node* dequantize = graph.produced_by<op::Dequantize>(node.inputs[0]);
+  if (dequantize == nullptr) return {};
+  const Quantization& parameters = *dequantize->as<op::Dequantize>();
+  const Node* quantize = graph.producer(dequantize->inputs[0]);
+  if (quantize == nullptr || quantize->op != Op(op::Quantize{parameters})) return {};
+  const Node* pad = graph.produced_by<op::Pad>(quantize->inputs[0]);
+  const Node* source = pad == nullptr ? nullptr : graph.producer(pad->inputs[0]);
+  if (source == nullptr || source->op != dequantize->op) return {};
+  return absorb_pad(rewriter, node, pad);
 }
 
 Replacement pool_as_reduce(Rewriter& rewriter, const Node& node) {

@@ -4,13 +4,14 @@
 #include "octavo/backends/cpu/lowering.h"
 #include "octavo/ir/verify.h"
 #include "octavo/passes/passes.h"
+#include "octavo/passes/transposes.h"
 
 namespace octavo::cpu {
 
 Graph prepare(const Graph& graph) {
   require_supported(graph);
   return make_activations_unsigned(
-      move_data_as_integers(convert_layout(graph, Layout::ChannelsLast)));
+      move_data_as_integers(convert_layout_sharing_weights(graph, Layout::ChannelsLast)));
 }
 
 std::optional<Step> lower(const Lowering& lowering, const Node& root) {
