@@ -1,0 +1,73 @@
+#include "octavo/formats/tflite/write/legal/legal.h"
+
+#include <array>
+
+#include "octavo/formats/tflite/write/legal/rules.h"
+#include "octavo/ir/verify.h"
+#include "octavo/passes/passes.h"
+#include "octavo/passes/rules.h"
+#include "octavo/passes/spell_out.h"
+
+namespace octavo::tflite::writing {
+
+Graph legalize(const Graph& graph) {
+  constexpr auto kRules = std::to_array<Rule>({
+      rules::drop_no_op,
+      rules::drop_empty_parts,
+      rules::rearrange_quantized_constant,
+      add_height,
+      fit_conv,
+      fit_conv_transpose,
+      fit_pool,
+      fit_resize,
+      spell_sizes,
+      fit_transpose,
+      fit_slice,
+      fit_pad,
+      fit_depth_to_space,
+      avoid_gather,
+      index_by_coordinates,
+      reorder_dense_weights,
+      clip_before_moving,
+      flatten_elementwise,
+      spell_arithmetic,
+      spell_quantization,
+      fit_mat_mul,
+      fit_softmax,
+      fit_arg_reduce,
+      fit_local_response_norm,
+  });
+  require_supported(graph);
+  Graph result = convert_layout(spell_out_functions(graph), Layout::ChannelsLast);
+  // The second round moves the pads and reshapes that the first one added.
+  for (int round = 0; round < 2; ++round) result = rewrite(move_data_as_integers(result), kRules);
+  return result;
+}
+
+Terms operands(Rewriter& rewriter, const Node& node) {
+  Terms terms;
+  for (const ValueId input : node.inputs) terms.emplace_back(rewriter, input);
+  return terms;
+}
+
+Term with_sizes(Term x, const Terms& sizes) {
+  return x.apply(op::Reshape{.allow_zero = true}, {concat(sizes)});
+}
+
+Term every(Term x, int axis, int64_t begin, int64_t end, int64_t step) {
+  if (begin == 0 && end == 0 && step == 1) return x;
+  return x.apply(op::Slice{{axis}},
+                 {x.ints({begin}), x.ints({end == 0 ? kFarBound : end}), x.ints({step})});
+}
+
+Term reversed(Term x, int axis) { return every(x, axis, -1, -kFarBound, -1); }
+
+Term padded(Term x, int axis, int64_t before, int64_t after, double fill) {
+  if (before == 0 && after == 0) return x;
+  Shape pads(2 * x.fact().dims.size(), 0);
+  pads[axis] = before;
+  pads[x.rank() + axis] = after;
+  return x.apply(op::Pad{}, {x.ints(pads), x.like(fill)});
+}
+
+}  // namespace octavo::tflite::writing

@@ -1,0 +1,261 @@
+#include <algorithm>
+#include <functional>
+
+#include "octavo/formats/common/axes.h"
+#include "octavo/formats/tflite/write/legal/legal.h"
+#include "octavo/formats/tflite/write/legal/rules.h"
+#include "octavo/passes/axes.h"
+#include "octavo/passes/query.h"
+
+namespace octavo::tflite::writing {
+namespace {
+
+constexpr int kMostSlicedAxes = 5;
+constexpr int kMostTransposedAxes = 6;
+
+/// Changes one axis of x, which `change` sees as the middle one of three.
+Term change_axis(Term x, int axis, const std::function<Term(Term)>& change) {
+  const Term changed =
+      change(with_sizes(x, {x.count(0, axis), x.size(axis), x.count(axis + 1, x.rank())}));
+  return with_sizes(changed, {x.sizes(0, axis), changed.size(1), x.sizes(axis + 1, x.rank())});
+}
+
+Term entry(Term list, int index) { return list.slice(0, index, index + 1); }
+
+Term at_least_zero(Term x) { return x.apply(op::Unary::relu()); }
+
+bool never_crops(const Graph& graph, ValueId pads) {
+  if (const auto counts = ints_of(graph, pads)) {
+    return std::ranges::all_of(*counts, [](int64_t count) { return count >= 0; });
+  }
+  const op::Unary* clip = as_unary(graph.producer(pads), UnaryKind::Clip);
+  return clip != nullptr && clip->alpha >= 0;
+}
+
+/// The axes along which a Pad may do anything.
+std::vector<int> padded_axes(const Graph& graph, const Node& node) {
+  const int rank = graph.fact(node.output()).rank();
+  std::vector<int> axes = axis_range(0, rank);
+  if (const auto pads = ints_of(graph, node.inputs[1])) {
+    std::erase_if(axes, [&](int axis) { return (*pads)[axis] == 0 && (*pads)[rank + axis] == 0; });
+  }
+  return axes;
+}
+
+/// A Pad that copies, along one axis. What is cropped is not copied from.
+Term pad_by_copying(Term x, op::Pad::Mode mode, int axis, Term before, Term after) {
+  const Term zero = before.like(0);
+  const Term first = at_least_zero(zero - before);
+  const Term kept = x.size(axis) - first - at_least_zero(zero - after);
+  const Term steps =
+      (zero - at_least_zero(before))
+          .scalar()
+          .apply(op::Range{}, {(kept + at_least_zero(after)).scalar(), zero.like(1)});
+  Term sources = at_least_zero(steps).binary(BinaryKind::Min, kept - 1);
+  if (mode == op::Pad::Mode::Wrap) sources = steps.binary(BinaryKind::Mod, kept);
+  if (mode == op::Pad::Mode::Reflect) {
+    const Term period = ((kept - 1) * 2).binary(BinaryKind::Max, zero.like(1));
+    const Term phase = steps.binary(BinaryKind::Mod, period);
+    sources = phase.binary(BinaryKind::Min, period - phase);
+  }
+  return x.gather(axis, sources + first);
+}
+
+/// For each element of `like`, its index along `axis`.
+Term positions(Term like, int axis) {
+  return like.indices(axis).along(axis, like.rank()).expand(like.shape());
+}
+
+/// The coordinates of the elements that GatherElements would read.
+Term coordinates(Term indices, int axis) {
+  const int rank = indices.rank();
+  Terms parts;
+  for (int i = 0; i < rank; ++i) {
+    parts.push_back(
+        (i == axis ? indices.cast(DType::Int64) : positions(indices, i)).unsqueeze({rank}));
+  }
+  return concat(parts, rank);
+}
+
+/// The number of rows, if `indices` read a matrix of that many column by column.
+std::optional<int64_t> rows_of_shuffle(const std::vector<int64_t>& indices) {
+  const int64_t count = std::ssize(indices);
+  const int64_t columns = count > 2 ? indices[1] : 0;
+  if (columns < 2 || count % columns != 0) return {};
+  const int64_t rows = count / columns;
+  for (int64_t i = 0; i < count; ++i) {
+    if (indices[i] != (i % rows * columns) + (i / rows)) return {};
+  }
+  return rows;
+}
+
+}  // namespace
+
+std::optional<bool> mirrors_with_edge(const Graph& graph, const Node& node) {
+  const op::Pad::Mode mode = node.as<op::Pad>()->mode;
+  const auto pads = ints_of(graph, node.inputs[1]);
+  const Dims& dims = graph.fact(node.inputs[0]).dims;
+  if (!pads || (mode != op::Pad::Mode::Reflect && mode != op::Pad::Mode::Edge)) return {};
+  for (size_t i = 0; i < pads->size(); ++i) {
+    const Dim& size = dims[i % dims.size()];
+    // An open size is taken to be longer than its reflection, as TensorFlow and PyTorch demand.
+    const int64_t most = size.is_constant() ? size.constant() - 1 : kFarBound;
+    if ((*pads)[i] < 0 || (*pads)[i] > (mode == op::Pad::Mode::Edge ? 1 : most)) return {};
+  }
+  return mode == op::Pad::Mode::Edge;
+}
+
+Replacement spell_sizes(Rewriter& rewriter, const Node& node) {
+  if (!node.is<op::Reshape>() || node.as<op::Reshape>()->allow_zero) return {};
+  const Shape shape = rewriter.fact(node.output()).shape();
+  if (std::ranges::count(shape, kOpen) <= 1) return {};
+  const Term x(rewriter, node.inputs[0]);
+  const Term target(rewriter, node.inputs[1]);
+  const std::optional<Dims> elements = target.fact().elements;
+  // A size that is taken from another tensor is 0 only if this one is empty too.
+  if (elements && std::ranges::none_of(
+                      *elements, [](const Dim& size) { return size.is(0) || size.is_unknown(); })) {
+    return {};
+  }
+  Terms sizes;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    const Term given = entry(target, axis);
+    if (axis >= x.rank()) {
+      sizes.push_back(given);
+    } else if (elements && !(*elements)[axis].is_unknown()) {
+      sizes.push_back((*elements)[axis].is(0) ? x.size(axis) : given);
+    } else {
+      sizes.push_back(equal(given, given.like(0)).select(x.size(axis), given));
+    }
+  }
+  return with_sizes(x, sizes).id();
+}
+
+Replacement fit_transpose(Rewriter& rewriter, const Node& node) {
+  const auto* transpose = node.as<op::Transpose>();
+  if (transpose == nullptr || std::ssize(transpose->permutation) <= kMostTransposedAxes) return {};
+  Term x(rewriter, node.inputs[0]);
+  const int rank = x.rank();
+  const Permutation& wanted = transpose->permutation;
+  std::vector<int> order = axis_range(0, rank);
+  for (int to = 0; to < rank; ++to) {
+    const auto from = static_cast<int>(std::ranges::find(order, wanted[to]) - order.begin());
+    if (from == to) continue;
+    // Axes that stay neighbours move together.
+    const auto end = static_cast<int>(
+        std::mismatch(order.begin() + from, order.end(), wanted.begin() + to).first -
+        order.begin());
+    const Term blocks =
+        with_sizes(x, {x.count(0, to), x.count(to, from), x.count(from, end), x.count(end, rank)});
+    x = with_sizes(blocks.transpose({0, 2, 1, 3}),
+                   {x.sizes(0, to), x.sizes(from, end), x.sizes(to, from), x.sizes(end, rank)});
+    std::rotate(order.begin() + to, order.begin() + from, order.begin() + end);
+  }
+  return x.id();
+}
+
+Replacement fit_slice(Rewriter& rewriter, const Node& node) {
+  if (!node.is<op::Slice>()) return {};
+  const std::vector<int>& axes = node.as<op::Slice>()->axes;
+  const Terms inputs = operands(rewriter, node);
+  Term x = inputs[0];
+  if (x.rank() > kMostSlicedAxes) {
+    for (int i = 0; i < std::ssize(axes); ++i) {
+      x = change_axis(x, axes[i], [&](Term lines) {
+        return lines.apply(op::Slice{{1}},
+                           {entry(inputs[1], i), entry(inputs[2], i), entry(inputs[3], i)});
+      });
+    }
+    return x.id();
+  }
+  const std::vector<int> all = axis_range(0, x.rank());
+  const auto is_fixed = [](const Term& bounds) { return bounds.constant() != nullptr; };
+  if (axes == all || std::ranges::all_of(std::span(inputs).subspan(1), is_fixed)) return {};
+  const auto spread = [&](int operand, int64_t others) {
+    return spread_over_axes(inputs[operand], axes, x.ints(Shape(x.rank(), others)));
+  };
+  return x.apply(op::Slice{all}, {spread(1, 0), spread(2, kFarBound), spread(3, 1)}).id();
+}
+
+Replacement fit_pad(Rewriter& rewriter, const Node& node) {
+  if (!node.is<op::Pad>() || mirrors_with_edge(rewriter.graph(), node)) return {};
+  const op::Pad::Mode mode = node.as<op::Pad>()->mode;
+  const Terms inputs = operands(rewriter, node);
+  Term x = inputs[0];
+  const Term pads = inputs[1];
+  const int rank = x.rank();
+  if (mode == op::Pad::Mode::Constant && rank <= kMostSlicedAxes) {
+    if (never_crops(rewriter.graph(), pads.id())) return {};
+    x = x.apply(node.op, {at_least_zero(pads), inputs[2]});
+    const Term cuts = at_least_zero(pads.like(0) - pads);
+    const Term ends = cuts.slice(0, rank, int64_t{2} * rank);
+    return x
+        .apply(op::Slice{axis_range(0, rank)},
+               {cuts.slice(0, 0, rank),
+                equal(ends, ends.like(0)).select(ends.like(kFarBound), ends.like(0) - ends),
+                x.ints(Shape(rank, 1))})
+        .id();
+  }
+  for (const int axis : padded_axes(rewriter.graph(), node)) {
+    const Term before = entry(pads, axis);
+    const Term after = entry(pads, rank + axis);
+    if (mode != op::Pad::Mode::Constant) {
+      x = pad_by_copying(x, mode, axis, before, after);
+      continue;
+    }
+    x = change_axis(x, axis, [&](Term lines) {
+      const Term none = lines.ints({0});
+      return lines.apply(node.op, {concat({none, before, none, none, after, none}), inputs[2]});
+    });
+  }
+  return x.id();
+}
+
+Replacement fit_depth_to_space(Rewriter& rewriter, const Node& node) {
+  const auto* op = node.as<op::DepthToSpace>();
+  if (op == nullptr || !op->channel_major) return {};
+  const Term x(rewriter, node.inputs[0]);
+  const Term order =
+      x.indices(3).reshape({-1, op->block * op->block}).swap_last_axes().reshape({-1});
+  return x.gather(3, order).apply(op::DepthToSpace{op->block, false, op->layout}).id();
+}
+
+Replacement avoid_gather(Rewriter& rewriter, const Node& node) {
+  if (!node.is<op::Gather>()) return {};
+  const int axis = node.as<op::Gather>()->axis;
+  const Term x(rewriter, node.inputs[0]);
+  const auto indices = ints_of(rewriter.graph(), node.inputs[1]);
+  const int index_rank = rewriter.fact(node.inputs[1]).rank();
+  if (!indices || index_rank > 1 || x.rank() < 2 || !x.dim(axis).is_constant()) return {};
+  const int64_t size = x.dim(axis).constant();
+  if (indices->size() == 1) {
+    const int64_t index = op::resolve_index(indices->front(), size);
+    const Term part = x.slice(axis, index, index + 1);
+    return (index_rank == 0 ? part.squeeze({axis}) : part).id();
+  }
+  const std::optional<int64_t> rows = rows_of_shuffle(*indices);
+  if (!rows || std::ssize(*indices) != size || axis != x.rank() - 1) return {};
+  return with_sizes(x.reshape({-1, *rows, size / *rows}).swap_last_axes(), {x.shape()}).id();
+}
+
+Replacement index_by_coordinates(Rewriter& rewriter, const Node& node) {
+  const Terms inputs = operands(rewriter, node);
+  if (const auto* gather = node.as<op::GatherElements>()) {
+    return inputs[0].apply(op::GatherNd{}, {coordinates(inputs[1], gather->axis)}).id();
+  }
+  if (const auto* scatter = node.as<op::ScatterElements>()) {
+    const Term places = coordinates(inputs[1], scatter->axis);
+    return inputs[0].apply(op::ScatterNd{scatter->combine}, {places, inputs[2]}).id();
+  }
+  const auto* gather = node.as<op::GatherNd>();
+  if (gather == nullptr || gather->batch_axes == 0) return {};
+  const int last = inputs[1].rank() - 1;
+  Terms parts;
+  for (int axis = 0; axis < gather->batch_axes; ++axis) {
+    parts.push_back(positions(inputs[1].slice(last, 0, 1), axis));
+  }
+  parts.push_back(inputs[1].cast(DType::Int64));
+  return inputs[0].apply(op::GatherNd{}, {concat(parts, last)}).id();
+}
+
+}  // namespace octavo::tflite::writing

@@ -1,0 +1,217 @@
+#include "octavo/formats/tflite/write/lower/lower.h"
+
+#include <algorithm>
+#include <set>
+
+#include "octavo/formats/tflite/write/lower/attempt.h"
+#include "octavo/passes/movers.h"
+#include "octavo/passes/query.h"
+#include "octavo/tensor/elements.h"
+
+namespace octavo::tflite::writing {
+namespace {
+
+SoleUsers sole_users(const Graph& graph) {
+  SoleUsers users(graph.values().size());
+  std::vector<int> counts(users.size());
+  for (const Node& node : graph.nodes()) {
+    if (node.is<op::ShapeOf, op::Probe>()) continue;
+    for (const ValueId input : node.inputs) {
+      if (std::exchange(users[input], &node) != &node) ++counts[input];
+    }
+  }
+  for (const Port& port : graph.outputs()) counts[port.value] = 0;
+  for (size_t value = 0; value < users.size(); ++value) {
+    if (counts[value] != 1) users[value] = nullptr;
+  }
+  return users;
+}
+
+bool is_quantized_activation(const Graph& graph, ValueId value) {
+  return graph.produced_by<op::Dequantize>(value) != nullptr &&
+         !is_quantized_constant(graph, value);
+}
+
+/// Whether a result may need more bits than the inputs.
+bool can_grow(const Node& node) {
+  if (const auto* binary = node.as<op::Binary>()) {
+    const auto kinds = {BinaryKind::Add, BinaryKind::Sub, BinaryKind::Mul, BinaryKind::Pow,
+                        BinaryKind::Prelu};
+    return std::ranges::count(kinds, binary->kind) > 0;
+  }
+  return node.is<op::Reduce, op::CumSum, op::ScatterNd>() && moved_operands(node).empty();
+}
+
+/// Ports keep their names. Other tensors that have one twice get a number.
+void make_names_unique(Subgraph& subgraph) {
+  std::set<Slot> ports(subgraph.inputs.begin(), subgraph.inputs.end());
+  ports.insert(subgraph.outputs.begin(), subgraph.outputs.end());
+  std::map<std::string, int> taken;
+  for (const Slot port : ports) taken[subgraph.tensors[port].name] = 1;
+  for (Slot slot = 0; slot < std::ssize(subgraph.tensors); ++slot) {
+    if (ports.contains(slot)) continue;
+    std::string& name = subgraph.tensors[slot].name;
+    const std::string base = name.empty() ? "tensor" : name;
+    for (name = base; !taken.emplace(name, 1).second;) {
+      name = fmt::format("{}_{}", base, ++taken[base]);
+    }
+  }
+}
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const WriteOptions& options)
+      : graph_(graph), values_(graph, options.half_weights), users_(sole_users(graph)) {
+    is_static_ = std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+      return !node.outputs.empty() && is_quantized_activation(graph, node.output());
+    });
+    const auto is_unsigned = [&](const Node& node) { return needs_unsigned_kernel(graph, node); };
+    if (is_static_ && std::ranges::any_of(graph.nodes(), is_unsigned)) byte_ = DType::UInt8;
+  }
+
+  Subgraph run() {
+    for (const Port& port : graph_.inputs()) add_input(port);
+    for (const Node& node : graph_.nodes()) {
+      if (!node.is<op::Dequantize, op::Probe>() && !values_.home(node.output())) add_node(node);
+    }
+    if (refusals_.empty()) {
+      for (const Port& port : graph_.outputs()) add_output(port);
+    }
+    if (!refusals_.empty()) {
+      unsupported("the model has parts that TFLite cannot run; replace them, or write ONNX:{}",
+                  refusals_);
+    }
+    make_names_unique(values_.subgraph());
+    return std::move(values_.subgraph());
+  }
+
+ private:
+  void refuse(std::string_view what, std::string_view reason) {
+    refusals_ += fmt::format("\n  {}: {}", what, reason);
+  }
+
+  void add_input(const Port& port) {
+    Form form = values_.form_of(port.value);
+    if (!element_type(form.dtype)) {
+      refuse("input '" + port.name + "'", "TFLite has no " + to_string(form.dtype) + " tensors");
+    }
+    form.scales = values_.later_scales(port.value);
+    values_.set_home(port.value,
+                     values_.subgraph().inputs.emplace_back(values_.add_tensor({port.name, form})));
+  }
+
+  void add_output(const Port& port) {
+    values_.set_scope(port.name);
+    Subgraph& subgraph = values_.subgraph();
+    Slot slot = values_.exact(port.value);
+    if (subgraph.tensors[slot].contents || std::ranges::count(subgraph.inputs, slot) > 0 ||
+        std::ranges::count(subgraph.outputs, slot) > 0) {
+      const Form form = values_.form(slot);
+      slot = std::ranges::count(form.shape, kOpen) <= 1
+                 ? values_.reshape(slot, form.shape, form.sample)
+                 : values_.apply(fb::OpCode::RESHAPE, {slot, values_.shape_of(slot)});
+    }
+    subgraph.tensors[slot].name = port.name;
+    subgraph.outputs.push_back(slot);
+  }
+
+  /// The scales of the elements that a node moves, if they have any.
+  std::optional<Quantization> moved_scales(const Node& node) const {
+    for (const int operand : moved_operands(node)) {
+      const std::optional<Slot>& home = values_.home(node.inputs[operand]);
+      if (home && values_.form(*home).scales) return values_.form(*home).scales;
+    }
+    return values_.later_scales(node.output());
+  }
+
+  std::vector<Mode> float_modes(const Node& node) const {
+    std::vector<Mode> modes;
+    const auto quantized = std::ranges::find_if(
+        node.inputs, [&](ValueId input) { return is_quantized_activation(graph_, input); });
+    if (quantized != node.inputs.end() &&
+        node.is<op::Unary, op::Binary, op::Select, op::Conv, op::ConvTranspose, op::Pool,
+                op::Resize, op::MatMul, op::Reduce, op::Softmax, op::GatherNd>()) {
+      const bool is_wide = graph_.producer(*quantized)->as<op::Dequantize>()->dtype == DType::Int16;
+      modes.push_back({is_wide ? DType::Int16 : byte_, true});
+      if (modes.back().dtype == DType::UInt8) modes.push_back({DType::Int8, true});
+    }
+    // Among static scales, a hybrid kernel would add rounding that the source did not have.
+    modes.push_back({.dtype = DType::Float32, .is_hybrid = !is_static_});
+    return modes;
+  }
+
+  /// The ways to compute a node, the best first.
+  std::vector<Mode> modes_for(const Node& node) const {
+    if (node.is<op::Quantize>()) return {{byte_}};
+    const DType dtype = data_type(graph_, node);
+    if (dtype == DType::Float32) return float_modes(node);
+    if (dtype == DType::Int64 &&
+        (!can_grow(node) || is_made_of_sizes(graph_.fact(node.output())))) {
+      return {{DType::Int32}, {dtype}};
+    }
+    if (dtype == DType::UInt32) return {{DType::Int64}};
+    if (is_float(dtype) || size_of(dtype) > 2) return {{dtype}};
+    if (moved_operands(node).empty()) {
+      // Arithmetic kernels take 8 and 16 bits to be quantized.
+      return {{dtype == DType::Bool ? dtype : DType::Int32}, {DType::Int32}};
+    }
+    Mode native{dtype};
+    if (const std::optional<Quantization> scales = moved_scales(node)) {
+      native.dtype = size_of(dtype) == 1 ? byte_ : dtype;
+      native.scales = retyped(*scales, native.dtype);
+    }
+    return {native, {DType::Int32}, {DType::Float32}};
+  }
+
+  void add_node(const Node& node) {
+    values_.set_scope(node.name);
+    const Emitter::Mark mark = values_.mark();
+    std::string reason;
+    for (const Mode& mode : modes_for(node)) {
+      try {
+        Attempt attempt(values_, users_, node, mode);
+        const Slot slot =
+            std::visit([&](const auto& op) { return lower_op(op, attempt); }, node.op);
+        settle(attempt, slot, mark);
+        return;
+      } catch (const UnsupportedError& error) {
+        reason = error.what();
+        values_.undo(mark);
+      }
+    }
+    refuse(describe(node), reason);
+    for (const ValueId output : node.outputs) {
+      values_.set_home(output, values_.add_tensor({"", values_.form_of(output)}));
+    }
+  }
+
+  void settle(const Attempt& attempt, Slot slot, const Emitter::Mark& mark) {
+    const ValueId result = attempt.covered().back()->output();
+    const DType dtype = graph_.fact(result).dtype;
+    if (!values_.form(slot).scales && dtype != DType::Int64) {
+      std::optional<Quantization> scales = moved_scales(attempt.node());
+      if (scales) scales = retyped(*scales, dtype);
+      slot = values_.cast(slot, dtype, scales);
+    }
+    if (slot >= mark.tensors) values_.subgraph().tensors[slot].name = graph_.value(result).name;
+    // Only ShapeOf reads the values before the last, and they all have one shape.
+    for (const Node* node : attempt.covered()) values_.set_home(node->output(), slot);
+  }
+
+  const Graph& graph_;
+  Values values_;
+  SoleUsers users_;
+  /// Whether any activation has a scale.
+  bool is_static_ = false;
+  /// The type that 8-bit activations are kept in.
+  DType byte_ = DType::Int8;
+  std::string refusals_;
+};
+
+}  // namespace
+
+Subgraph lower(const Graph& graph, const WriteOptions& options) {
+  return Lowering(graph, options).run();
+}
+
+}  // namespace octavo::tflite::writing

@@ -1,0 +1,194 @@
+#include "octavo/formats/tflite/write/lower/values.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "octavo/passes/axes.h"
+#include "octavo/passes/builder.h"
+#include "octavo/passes/movers.h"
+#include "octavo/reference/reference.h"
+#include "octavo/tensor/elements.h"
+
+namespace octavo::tflite::writing {
+namespace {
+
+/// Below this many elements, a constant that is no layer's weights stays float32.
+constexpr int64_t kLeastHalved = 1024;
+
+Shape closed(Shape shape, int64_t size) {
+  std::ranges::replace(shape, kOpen, size);
+  return shape;
+}
+
+/// Each value's shape when the inputs' batch is 1, and their other open sizes are `size`.
+std::vector<Shape> shapes_at(const Graph& graph, int64_t size) {
+  Builder builder;
+  std::vector<ValueId> twins(graph.values().size());
+  for (const Port& port : graph.inputs()) {
+    const Fact& input = graph.fact(port.value);
+    Shape shape = closed(input.shape(), size);
+    if (input.rank() > 0 && !input.dims[0].is_constant()) shape[0] = 1;
+    twins[port.value] = builder.graph().add_input(port.name, input.dtype, shape);
+  }
+  for (ValueId value = 0; value < std::ssize(twins); ++value) {
+    if (const Tensor* constant = graph.constant(value)) twins[value] = builder.constant(*constant);
+  }
+  for (const Node& node : graph.nodes()) {
+    const auto outputs = builder.add_all(node.op, permuted(twins, node.inputs));
+    for (size_t i = 0; i < outputs.size(); ++i) twins[node.outputs[i]] = outputs[i];
+  }
+  std::vector<Shape> shapes;
+  for (ValueId value = 0; value < std::ssize(twins); ++value) {
+    Shape& shape = shapes.emplace_back(builder.fact(twins[value]).shape());
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] == kOpen) shape[axis] = closed(graph.fact(value).shape(), 1)[axis];
+    }
+  }
+  return shapes;
+}
+
+/// Shapes that fit each other, so that the file can be allocated before any input is resized.
+std::vector<Shape> sample_shapes(const Graph& graph) {
+  const auto is_open = [&](const Port& port) { return !all_constant(graph.fact(port.value).dims); };
+  if (std::ranges::any_of(graph.inputs(), is_open)) {
+    for (const int64_t size : {1, 8, 32, 64, 224, 256, 1024}) {
+      try {
+        return shapes_at(graph, size);
+      } catch (const InputError&) {
+        continue;  // The model does not take this size.
+      }
+    }
+  }
+  std::vector<Shape> shapes;
+  for (const Value& value : graph.values()) shapes.push_back(closed(value.fact.shape(), 1));
+  return shapes;
+}
+
+/// Whether float16 has the range for these weights.
+bool fits_half(const Tensor& weights) {
+  constexpr float kLargest = 65504;
+  constexpr float kLeastNormal = 0x1p-14F;
+  float most = 0;
+  for (const float weight : weights.values<float>()) {
+    if (std::isfinite(weight)) most = std::max(most, std::abs(weight));
+  }
+  return most >= kLeastNormal && most <= kLargest;
+}
+
+}  // namespace
+
+bool is_made_of_sizes(const Fact& fact) {
+  return fact.elements && std::ranges::none_of(*fact.elements, [](const Dim& element) {
+           return element.is_unknown() ||
+                  (element.is_constant() && !std::in_range<int32_t>(element.constant()));
+         });
+}
+
+Values::Values(const Graph& graph, bool half_weights)
+    : graph_(graph),
+      half_weights_(half_weights),
+      samples_(sample_shapes(graph)),
+      later_(graph.values().size()),
+      homes_(graph.values().size()) {
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    const auto* dequantize = node.as<op::Dequantize>();
+    if (dequantize != nullptr && dequantize->per_tensor()) later_[node.inputs[0]] = *dequantize;
+    for (const int operand : moved_operands(node)) {
+      if (later_[node.output()]) later_[node.inputs[operand]] = later_[node.output()];
+    }
+  }
+}
+
+Form Values::form_of(ValueId value) const {
+  return {graph_.fact(value).dtype, graph_.fact(value).shape(), samples_[value]};
+}
+
+Slot Values::exact(ValueId value) {
+  const auto& [name, fact, producer] = graph_.value(value);
+  if (const std::optional<Slot>& slot = homes_[value]) {
+    const std::optional<Quantization> scales = form(*slot).scales;
+    return scales ? rescale(*slot, retyped(*scales, fact.dtype)) : cast(*slot, fact.dtype);
+  }
+  if (!fact.constant) return dequantized(*graph_.producer(value), {});
+  const bool is_weights = fact.dtype == DType::Float32 && fact.constant->size() >= kLeastHalved;
+  return is_weights ? float_weights(value, {}) : stored(name, {*fact.constant}, fact.dtype);
+}
+
+Slot Values::converted(ValueId value, DType dtype) {
+  const auto& [name, fact, producer] = graph_.value(value);
+  if (fact.dtype == dtype) return exact(value);
+  const std::optional<Slot>& slot = homes_[value];
+  if (fact.dtype == DType::Int64 && slot && form(*slot).dtype == dtype) return *slot;
+  if (fact.dtype == DType::Int64 && !is_made_of_sizes(fact) &&
+      (!fact.constant ||
+       octavo::cast(octavo::cast(*fact.constant, dtype), fact.dtype) != *fact.constant)) {
+    unsupported("'{}' may not fit {}", name, to_string(dtype));
+  }
+  return fact.constant ? stored(name, {*fact.constant}, dtype) : cast(exact(value), dtype);
+}
+
+Slot Values::scaled(ValueId value, const Quantization& scales) {
+  if (graph_.constant(value) != nullptr) return scaled(value, scales, scales.dtype);
+  if (const std::optional<Slot>& slot = homes_[value]) {
+    const std::optional<Quantization> own = form(*slot).scales;
+    if (own && retyped(*own, scales.dtype) == scales) return *slot;
+  }
+  // Scales belong to tensors, and CAST is the one operator that pays them no heed.
+  return cast(cast(exact(value), DType::Int32), scales.dtype, scales);
+}
+
+Slot Values::scaled(ValueId value, const Quantization& scales, DType dtype) {
+  const Tensor* integers = graph_.constant(value);
+  if (integers == nullptr) return rescale(scaled(value, scales), retyped(scales, dtype));
+  return stored(graph_.value(value).name, {retyped(*integers, dtype)}, dtype,
+                retyped(scales, dtype));
+}
+
+Slot Values::float_weights(ValueId value, const std::vector<int>& permutation) {
+  if (const Node* node = graph_.produced_by<op::Dequantize>(value)) {
+    return dequantized(*node, permutation);
+  }
+  const Tensor* weights = graph_.constant(value);
+  if (weights == nullptr) return transpose(exact(value), permutation);
+  const std::string& name = graph_.value(value).name;
+  if (!half_weights_ || weights->dtype() != DType::Float32 || !fits_half(*weights)) {
+    return stored(name, {*weights, permutation}, weights->dtype());
+  }
+  return once({fb::OpCode::DEQUANTIZE, value, DType::Float32, permutation},
+              [&] { return dequantize(stored(name, {*weights, permutation}, DType::Float16)); });
+}
+
+Slot Values::dequantized(const Node& node, const std::vector<int>& permutation) {
+  return once({fb::OpCode::DEQUANTIZE, node.output(), DType::Float32, permutation}, [&] {
+    const op::Dequantize& scales = *node.as<op::Dequantize>();
+    const Tensor* integers = graph_.constant(node.inputs[0]);
+    const std::string& name = graph_.value(node.inputs[0]).name;
+    if (integers != nullptr && integers->dtype() == DType::Int32) {
+      return stored(name, {reference::evaluate(scales, {integers, 1}).front(), permutation},
+                    DType::Float32);
+    }
+    const DType dtype = scales.dtype == DType::UInt8 ? DType::Int8 : scales.dtype;
+    const Slot result =
+        dequantize(integers == nullptr ? scaled(node.inputs[0], scales)
+                                       : stored(name, {retyped(*integers, dtype), permutation},
+                                                dtype, retyped(scales, dtype)));
+    subgraph().tensors[result].name = graph_.value(node.output()).name;
+    subgraph().operations.back().name = node.name;
+    return integers == nullptr ? transpose(result, permutation) : result;
+  });
+}
+
+Slot Values::stored(const std::string& name, const Contents& contents, DType dtype,
+                    std::optional<Quantization> scales) {
+  if (!element_type(dtype)) unsupported("TFLite has no {} tensors", to_string(dtype));
+  const auto& [source, permutation] = contents;
+  const bool is_moved = !std::ranges::is_sorted(permutation);
+  const Shape shape = is_moved ? permuted(source.shape(), permutation) : source.shape();
+  if (is_moved && scales && !scales->per_tensor())
+    scales->axis = inverse(permutation)[scales->axis];
+  return add_tensor(
+      {name, {dtype, shape, shape, std::move(scales)}, is_moved ? contents : Contents{source}});
+}
+
+}  // namespace octavo::tflite::writing

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "octavo/formats/tflite/write/lower/emitter.h"
+#include "octavo/ir/graph.h"
+
+namespace octavo::tflite::writing {
+
+/// Where a Graph's values are in a subgraph.
+///
+/// A value has a home, the tensor that was computed for it, which may have another type: uint8 is
+/// kept as int8, and int64 that is known to fit as int32. Constants and the results of Dequantize
+/// have none. Whatever form a reader needs is made when it is first asked for.
+class Values : public Emitter {
+ public:
+  Values(const Graph& graph, bool half_weights);
+
+  const Graph& graph() const { return graph_; }
+  Form form_of(ValueId value) const;
+  /// The scales with which the value's elements are dequantized later, if they are.
+  const std::optional<Quantization>& later_scales(ValueId value) const { return later_[value]; }
+
+  const std::optional<Slot>& home(ValueId value) const { return homes_[value]; }
+  void set_home(ValueId value, Slot slot) { homes_[value] = slot; }
+
+  /// The value in its own type.
+  Slot exact(ValueId value);
+  /// The value cast to `dtype`. Throws an UnsupportedError for int64 that int32 might not hold.
+  Slot converted(ValueId value, DType dtype);
+  /// An integer value in a tensor that has `scales`, or has them `retyped`.
+  Slot scaled(ValueId value, const Quantization& scales);
+  /// The same, as `dtype`.
+  Slot scaled(ValueId value, const Quantization& scales, DType dtype);
+  /// Float weights, transposed. Those that are constant are stored so.
+  Slot float_weights(ValueId value, const std::vector<int>& permutation);
+  /// A constant that is stored transposed, and as `dtype`.
+  Slot stored(const std::string& name, const Contents& contents, DType dtype,
+              std::optional<Quantization> scales = {});
+
+ private:
+  Slot dequantized(const Node& node, const std::vector<int>& permutation);
+
+  const Graph& graph_;
+  bool half_weights_;
+  std::vector<Shape> samples_;
+  std::vector<std::optional<Quantization>> later_;
+  std::vector<std::optional<Slot>> homes_;
+};
+
+/// Whether the value holds sizes, or numbers made from sizes alone. TFLite's sizes are int32.
+bool is_made_of_sizes(const Fact& fact);
+
+}  // namespace octavo::tflite::writing
