@@ -86,6 +86,11 @@ Term diagonal_numbers(Term x) {
   return x.indices(x.rank() - 1) - x.indices(x.rank() - 2).unsqueeze({1});
 }
 
+Term diagonal_matrix(Term x, Term other) {
+  const Term index = x.indices(x.rank() - 1);
+  return equal(index, index.unsqueeze({1})).select(x.unsqueeze({x.rank()}), other);
+}
+
 Term reverse_sequence(Term x, Term lengths, int64_t sequence_axis, int64_t batch_axis) {
   const int axis = resolve_axis(sequence_axis, x.rank());
   const Term step = x.indices(axis).along(axis, x.rank());

@@ -29,6 +29,8 @@ Terms top_k(Term x, Term k, DType index_type = DType::Int32);
 
 /// Column minus row, for each position in the last two axes of `x`.
 Term diagonal_numbers(Term x);
+/// Square matrices with the last axis of `x` on their diagonals, and `other` elsewhere.
+Term diagonal_matrix(Term x, Term other);
 /// `x` with the first `lengths[i]` steps of each sample i reversed.
 Term reverse_sequence(Term x, Term lengths, int64_t sequence_axis, int64_t batch_axis);
 

@@ -246,6 +246,8 @@ Term resize(Term x, Term size, const Resizing& resizing) {
   const op::Resize resize = canonical_resize(resizing);
   const Term height = sizes.slice(0, 0, 1);
   const Term width = sizes.slice(0, 1, 2);
+  const int64_t least = std::min(known_int(height).value_or(0), known_int(width).value_or(0));
+  if (least < 0) fail("a size must not be negative, found {}", least);
   if (resize.interpolation != op::Interpolation::Nearest) {
     x = x.cast(DType::Float32);
   } else if (!takes_same_neighbours(x, 1, height, resizing) ||

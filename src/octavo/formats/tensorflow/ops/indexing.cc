@@ -88,9 +88,7 @@ Terms matrix_diag(NodeReader& node) {
   if (general && (!holds(1, 0) || !holds(2, -1) || !holds(3, -1))) {
     unsupported("only the main diagonal of a square matrix is supported");
   }
-  const Term index = x.indices(x.rank() - 1);
-  return {equal(index, index.unsqueeze({1}))
-              .select(x.unsqueeze({x.rank()}), general ? node.input(4) : x.like(0))};
+  return {recipes::diagonal_matrix(x, general ? node.input(4) : x.like(0))};
 }
 
 /// How many of the `sorted` values along the last axis come before each of `values`.

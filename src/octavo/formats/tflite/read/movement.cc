@@ -1,6 +1,8 @@
 // Operators that rearrange elements, or make tensors from shapes and indices.
 #include "octavo/formats/common/recipes/movement.h"
 
+#include <limits>
+
 #include "octavo/formats/common/recipes/arithmetic.h"
 #include "octavo/formats/common/recipes/blocks.h"
 #include "octavo/formats/common/recipes/indexing.h"
@@ -164,11 +166,42 @@ Terms one_hot(OperatorReader& op) {
 }
 
 Terms matrix_diag(OperatorReader& op) {
-  const Term diagonal = op.stored(0);
-  const int last = resolve_axis(-1, diagonal.rank());
-  const Term columns = diagonal.indices(last);
-  const Term on_diagonal = equal(columns.unsqueeze({1}), columns);
-  return {on_diagonal.select(diagonal.unsqueeze({last + 1}), diagonal.like(0))};
+  return {recipes::diagonal_matrix(op.stored(0), op.stored(0).like(0))};
+}
+
+Terms matrix_set_diag(OperatorReader& op) {
+  const Term x = op.stored(0);
+  const Term diagonal = op.stored(1);
+  const int axis = x.rank() - 2;
+  // Rows below the end of the diagonal take nothing from it.
+  const Term rows = x.indices(axis).binary(BinaryKind::Min, diagonal.size(axis) - 1);
+  const Term is_replaced = equal(recipes::diagonal_numbers(x), rows.like(0));
+  return {is_replaced.select(diagonal.gather(axis, rows).unsqueeze({axis + 1}), x)};
+}
+
+/// Rows with a negative segment are combined in an extra one, which is dropped.
+Term combine_segments(const OperatorReader& op, Term count, op::Combine combine, double initial) {
+  const Term x = op.stored(0);
+  const Term segments = op.stored(1).binary(BinaryKind::Max, op.stored(1).like(-1));
+  const Term shape = concat({count + 1, x.sizes(segments.rank(), x.rank())});
+  return recipes::scatter_into(x.like(initial).expand(shape), segments.unsqueeze({segments.rank()}),
+                               x, combine)
+      .slice(0, x.ints({0}), count);
+}
+
+template <op::Combine kCombine>
+Terms unsorted_segments(OperatorReader& op) {
+  // As an integer, this is the largest too.
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  double initial = kCombine == op::Combine::Mul ? 1 : 0;
+  if (kCombine == op::Combine::Min) initial = kLargest;
+  if (kCombine == op::Combine::Max) initial = -kLargest;
+  return {combine_segments(op, recipes::as_sizes(op.stored(2)), kCombine, initial)};
+}
+
+Terms segment_sum(OperatorReader& op) {
+  const Term last = recipes::as_sizes(op.stored(1)).reduce(op::Reduce::Kind::Max, {0});
+  return {combine_segments(op, last + 1, op::Combine::Add, 0)};
 }
 
 Terms shape(OperatorReader& op) { return {op.stored(0).shape()}; }
@@ -232,6 +265,12 @@ ReadOperator find_movement(fb::OpCode code) {
     case SPARSE_TO_DENSE: return sparse_to_dense;
     case ONE_HOT: return one_hot;
     case MATRIX_DIAG: return matrix_diag;
+    case MATRIX_SET_DIAG: return matrix_set_diag;
+    case SEGMENT_SUM: return segment_sum;
+    case UNSORTED_SEGMENT_SUM: return unsorted_segments<op::Combine::Add>;
+    case UNSORTED_SEGMENT_PROD: return unsorted_segments<op::Combine::Mul>;
+    case UNSORTED_SEGMENT_MIN: return unsorted_segments<op::Combine::Min>;
+    case UNSORTED_SEGMENT_MAX: return unsorted_segments<op::Combine::Max>;
 
     case SHAPE: return shape;
     case RANK: return rank;
