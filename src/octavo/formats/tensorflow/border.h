@@ -25,8 +25,8 @@ struct Border {
 };
 
 /// For a graph that does not say: no inputs, and as outputs the results that depend on a
-/// placeholder and that nothing reads. Reaches the whole graph.
-Border find_border(FlatGraph& graph);
+/// placeholder, or on one of the tensors `inputs`, and that nothing reads. Reaches the whole graph.
+Border find_border(FlatGraph& graph, const std::vector<std::string>& inputs);
 
 /// The model within `border`, cut as `options` ask. Any other placeholders that the outputs need
 /// become inputs too, after the border's. The border's edges must have been reached.

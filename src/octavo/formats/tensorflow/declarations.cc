@@ -74,9 +74,11 @@ std::optional<Shape> declared_shape(const FlatGraph& graph, Edge edge) {
     if (std::optional<Shape> shape = parse_shape(attribute->bytes())) return shape;
   }
   // The steps that a call was lowered to do not have its outputs.
-  if (!node.has("_output_shapes") || role_of_op(node.op) == Role::Call) return std::nullopt;
-  const std::vector<Fields> shapes = node.list("_output_shapes", AttributeKind::Sizes);
-  if (edge.output >= std::ssize(shapes)) return std::nullopt;
+  if (role_of_op(node.op) == Role::Call) return std::nullopt;
+  const std::string_view listed = node.has("output_shapes") ? "output_shapes" : "_output_shapes";
+  if (!node.has(listed)) return std::nullopt;
+  const std::vector<Fields> shapes = node.list(listed, AttributeKind::Sizes);
+  if (static_cast<size_t>(edge.output) >= shapes.size()) return std::nullopt;
   return parse_shape(shapes[edge.output].bytes());
 }
 

@@ -5,11 +5,13 @@
 namespace octavo::tensorflow {
 namespace {
 
-/// For each step, whether its value depends on a placeholder's.
-std::vector<bool> find_computed(const FlatGraph& graph) {
+/// For each step, whether its value depends on a placeholder or on one of `inputs`.
+std::vector<bool> find_computed(const FlatGraph& graph, const std::vector<std::string>& inputs) {
   std::vector<std::vector<StepId>> readers(graph.size());
   std::vector<bool> computed(graph.size());
   std::vector<StepId> pending;
+  pending.reserve(inputs.size());
+  for (const std::string& input : inputs) pending.push_back(graph.find(input).step);
   for (StepId id = 0; id < graph.size(); ++id) {
     for (const Edge input : graph[id].inputs) readers[input.step].push_back(id);
     if (graph[id].role == Role::Placeholder) pending.push_back(id);
@@ -45,6 +47,8 @@ bool may_be_result(const FlatGraph& graph, const Step& step) {
       op.ends_with("Exit") || op.ends_with("NextIteration")) {
     return false;
   }
+  // A TF1 branch passes on its condition as "pred_id", and its Switch's outputs as pivots.
+  if (step.name.ends_with("/pred_id")) return false;
   if (step.role == Role::Forward) {
     return !step.inputs.empty() && graph[step.inputs.front().step].role != Role::Switch;
   }
@@ -64,11 +68,11 @@ int64_t output_count(const Step& step) {
 
 }  // namespace
 
-Border find_border(FlatGraph& graph) {
+Border find_border(FlatGraph& graph, const std::vector<std::string>& inputs) {
   const std::vector<bool> read = find_read(graph);
   const auto own_nodes = static_cast<StepId>(read.size());
   for (StepId id = 0; id < own_nodes; ++id) graph.reach({id, Edge::kControl});
-  const std::vector<bool> computed = find_computed(graph);
+  const std::vector<bool> computed = find_computed(graph, inputs);
   Border border;
   for (StepId id = 0; id < own_nodes; ++id) {
     if (read[id] || !computed[id] || !may_be_result(graph, graph[id])) continue;

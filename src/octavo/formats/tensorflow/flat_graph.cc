@@ -12,8 +12,8 @@ namespace {
 
 constexpr int kMaxDepth = 100;
 /// Functions that call functions can multiply a few bytes into any number of steps. This allows
-/// about a million.
-constexpr size_t kMaxInlinedBytes = size_t{256} << 20;
+/// about half a million.
+constexpr size_t kMaxInlinedBytes = size_t{128} << 20;
 
 /// "node:1" as its two parts. The index is 0 if there is none.
 std::pair<std::string_view, int> split_index(std::string_view tensor) {
@@ -35,7 +35,9 @@ std::string prefix_for(const Step& call) {
   return is_unnamed ? call.name.substr(0, leaf) : call.name + "/";
 }
 
-void append(Edges& edges, const Edges& more) { edges.insert(edges.end(), more.begin(), more.end()); }
+void append(Edges& edges, const Edges& more) {
+  edges.insert(edges.end(), more.begin(), more.end());
+}
 
 }  // namespace
 
@@ -71,7 +73,8 @@ void FlatGraph::charge(size_t bytes) {
 
 StepId FlatGraph::add(Step step) {
   if (step.depth > 0) {
-    charge(sizeof(Step) + step.name.size() + (step.inputs.size() + step.after.size()) * sizeof(Edge));
+    charge(sizeof(Step) + step.name.size() +
+           (step.inputs.size() + step.after.size()) * sizeof(Edge));
   }
   steps_.push_back(std::move(step));
   return size() - 1;
@@ -134,7 +137,8 @@ Edge FlatGraph::resolve(std::string_view reference, const Scope& scope) {
   if (is_control) return {node->second, Edge::kControl};
   if (output.empty()) return {node->second, index};
   const std::string_view op = steps_[node->second].node->op;
-  const Names outputs = graph_.functions.contains(op) ? function(op).result_names : output_names(op);
+  const Names outputs =
+      graph_.functions.contains(op) ? function(op).result_names : output_names(op);
   const auto place = std::ranges::find(outputs, output);
   if (!outputs.empty() && place == outputs.end()) fail("{} has no output '{}'", op, output);
   return {node->second, static_cast<int>(place - outputs.begin()) + index};
@@ -164,7 +168,8 @@ FlatGraph::Inlined FlatGraph::inline_function(std::string_view name, StepId call
     }
   }
   for (const std::string_view result : body.results) {
-    inlined.results.push_back({add_part(call, Role::Forward, {resolve(result, scope)}, scope.after)});
+    inlined.results.push_back(
+        {add_part(call, Role::Forward, {resolve(result, scope)}, scope.after)});
   }
   return inlined;
 }
@@ -185,7 +190,8 @@ void FlatGraph::inline_branches(StepId call) {
   const Names branches = chooses_by_index(node.op)
                              ? node.functions("branches")
                              : Names{node.function("else_branch"), node.function("then_branch")};
-  if (step.inputs.empty() || branches.empty()) fail("'{}' has no condition or no branch", step.name);
+  if (step.inputs.empty() || branches.empty())
+    fail("'{}' has no condition or no branch", step.name);
   const Edges arguments(step.inputs.begin() + 1, step.inputs.end());
   const StepId choice = add_part(call, Role::Switch, {step.inputs[0], step.inputs[0]}, step.after);
   for (int branch = 0; branch < std::ssize(branches); ++branch) {
@@ -209,13 +215,25 @@ void FlatGraph::inline_branches(StepId call) {
 /// unsupported in there is reported with it.
 void FlatGraph::inline_loop(StepId call) {
   Step& step = steps_[call];
-  const Edges state(step.inputs.size(), {add_part(call, Role::LoopState, step.inputs, step.after)});
+  Edges state;
+  for (const Edge input : step.inputs) {
+    state.push_back({add({.node = step.node,
+                          .role = Role::LoopState,
+                          .name = unique_name(fmt::format("{}/input_{}", step.name, state.size())),
+                          .inputs = {input},
+                          .depth = step.depth + 1})});
+  }
   step.role = Role::Compute;
   step.inputs = state;
   for (const std::string_view part : {"cond", "body"}) {
     const Inlined inlined = inline_function(step.node->function(part), call, state, step.after);
     append(step.inputs, inlined.results);
     append(step.effects, inlined.effects);
+    if (part != "body" || inlined.results.size() != state.size()) continue;
+    // What the body passes on unchanged, as it does weights, is the same in every round.
+    for (size_t i = 0; i < state.size(); ++i) {
+      if (origin(inlined.results[i]) == state[i]) steps_[state[i].step].role = Role::Forward;
+    }
   }
 }
 

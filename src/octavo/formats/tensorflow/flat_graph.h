@@ -29,7 +29,7 @@ using Edges = std::vector<Edge>;
 struct Step {
   const NodeDef* node = nullptr;  ///< For a step that lowering added: the call that it is part of.
   Role role = Role::Compute;
-  std::string name;  ///< Unique, unless lowering added the step.
+  std::string name;  ///< Unique, except that most steps that lowering adds have their call's.
   Edges inputs;
   Edges after;    ///< These run first, and if one is dead so is the step.
   Edges effects;  ///< These run too, if they are live.

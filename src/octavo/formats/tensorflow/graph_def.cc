@@ -28,7 +28,11 @@ Graph read_frozen_graph(const std::filesystem::path& path, const ReadOptions& op
     refuse_signature(options);
     const GraphDef definition = parse_file("frozen graph", file.bytes(), parse_graph);
     FlatGraph graph(definition);
-    return import_model(graph, find_border(graph), {.is_mapped = true}, options);
+    const Border border = find_border(graph, options.inputs);
+    if (border.outputs.empty() && options.outputs.empty()) {
+      fail("no result in it depends on a placeholder; name its ends with --inputs and --outputs");
+    }
+    return import_model(graph, border, {.is_mapped = true}, options);
   });
 }
 

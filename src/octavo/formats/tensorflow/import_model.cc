@@ -99,12 +99,14 @@ class Reading {
   Reading(const FlatGraph& graph, const Weights& weights, const PinnedShapes& shapes)
       : graph_(graph), shapes_(shapes), importer_(graph, weights, builder_) {}
 
-  /// `computed` is what the tensor was found to be before the model was cut there.
-  void add_input(const NamedTensor& input, const std::optional<TensorInfo>& computed) {
+  /// `computed` has what tensors were found to be before the model was cut there.
+  void add_input(const NamedTensor& input, const std::map<Edge, TensorInfo>& computed) {
     try {
-      const DType dtype = computed ? computed->dtype : type_of(input);
+      const auto found = computed.find(input.edge);
+      const bool is_computed = found != computed.end();
+      const DType dtype = is_computed ? found->second.dtype : type_of(input);
       const Shape shape =
-          input_shape(input.name, computed ? computed->shape : shape_of(input), shapes_);
+          input_shape(input.name, is_computed ? found->second.shape : shape_of(input), shapes_);
       const ValueId value = builder_.graph().add_input(input.name, dtype, shape);
       builder_.set_scope(input.name + "/widened");
       importer_.feed(input.edge, {builder_.cast(value, widened(dtype))});
@@ -118,12 +120,20 @@ class Reading {
     }
   }
 
-  /// Null if the tensor rests on something that cannot be read.
-  std::optional<TensorInfo> compute(const NamedTensor& tensor) {
-    const Binding binding = importer_.read(tensor.edge);
-    if (!binding.is_known) return std::nullopt;
-    const Fact& fact = builder_.fact(binding.value);
-    return TensorInfo{tensor.name, file_type(graph_, tensor, fact.dtype), fact.shape()};
+  /// Leaves out the tensors that rest on something that cannot be read.
+  std::map<Edge, TensorInfo> compute(const NamedTensors& tensors) {
+    std::map<Edge, TensorInfo> infos;
+    try {
+      for (const NamedTensor& tensor : tensors) {
+        const Binding binding = importer_.read(tensor.edge);
+        if (!binding.is_known) continue;
+        const Fact& fact = builder_.fact(binding.value);
+        infos[tensor.edge] = {tensor.name, file_type(graph_, tensor, fact.dtype), fact.shape()};
+      }
+    } catch (const InputError&) {
+      return {};
+    }
+    return infos;
   }
 
   Graph finish(const NamedTensors& outputs) {
@@ -165,7 +175,9 @@ class Reading {
     if (shapes_.contains(input.name)) return std::nullopt;
     if (std::optional<Shape> implied = implied_by_readers(graph_, input.edge).shape) return implied;
     if (shape) return shape;
-    unsupported("the file gives it no shape; set one, as in --shape {}=1x224x224x3", input.name);
+    unsupported(
+        "the file gives it no shape; set one, as in --shape {}=1x224x224x3, or =[] for a scalar",
+        input.name);
   }
 
   const FlatGraph& graph_;
@@ -193,7 +205,7 @@ Graph import_model(FlatGraph& graph, const Border& border, const Weights& weight
   const NamedTensors cuts = look_up(options.inputs, border.inputs, graph);
   const NamedTensors outputs =
       options.outputs.empty() ? border.outputs : look_up(options.outputs, border.outputs, graph);
-  if (outputs.empty()) fail("it does not say what its outputs are; name them with --outputs");
+  if (outputs.empty()) fail("the model has no outputs");
   const NamedTensors inputs = choose_inputs(graph, weights, {border.inputs, outputs}, cuts,
                                             options.inputs.empty() && options.outputs.empty());
 
@@ -212,15 +224,15 @@ Graph import_model(FlatGraph& graph, const Border& border, const Weights& weight
     }
   }
   require_known_inputs(options.shapes, names);
-  std::map<Edge, std::optional<TensorInfo>> computed;
+  std::map<Edge, TensorInfo> computed;
   {
     Reading before(graph, weights, options.shapes);
-    for (const NamedTensor& input : former_inputs) before.add_input(input, std::nullopt);
-    for (const NamedTensor& cut : inner_cuts) computed[cut.edge] = before.compute(cut);
+    for (const NamedTensor& input : former_inputs) before.add_input(input, {});
+    computed = before.compute(inner_cuts);
   }
 
   Reading reading(graph, weights, options.shapes);
-  for (const NamedTensor& input : inputs) reading.add_input(input, computed[input.edge]);
+  for (const NamedTensor& input : inputs) reading.add_input(input, computed);
   Graph result = reading.finish(outputs);
   require_input_shapes(result);
   return result;

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "octavo/formats/common/ports.h"
-#include "octavo/formats/common/translation.h"
+#include "octavo/formats/common/step_names.h"
 #include "octavo/formats/tensorflow/declarations.h"
 #include "octavo/formats/tensorflow/ops/ops.h"
 #include "octavo/tensor/elements.h"
@@ -148,7 +148,7 @@ void Importer::finish(StepId id) {
     case Role::Forward: return finish_forward(id);
     case Role::Switch: return finish_switch(id);
     case Role::Merge: return finish_merge(id);
-    case Role::LoopState: return refuse(id, inputs_of(step), "");
+    case Role::LoopState: return refuse(id, inputs_of(step), why_unsupported("While"));
     case Role::Call: return;
     case Role::Effect:
       if (step.node->op == "Assert") finish_assert(id);
@@ -335,7 +335,7 @@ std::vector<Binding> Importer::translate(const Step& step, const std::vector<Bin
   Terms operands;
   for (const Binding& input : inputs) operands.emplace_back(builder_, input.value);
   const Terms terms = read_op(*step.node, std::move(operands), builder_);
-  name_intermediates(result, first_new);
+  name_steps(result, first_new);
   std::vector<Binding> outputs;
   for (const Term& term : terms) {
     if (term.id() >= first_new) {

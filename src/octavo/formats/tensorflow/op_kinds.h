@@ -19,7 +19,7 @@ enum class Role : uint8_t {
   Call,         ///< Has no outputs of its own: see `Step::results`.
   Switch,       ///< (value, condition). Only the output that the condition chooses is live.
   Merge,        ///< Its output is whichever input is live.
-  LoopState,    ///< What a While passes to its body.
+  LoopState,    ///< A value that a While changes from round to round.
 };
 
 Role role_of_op(std::string_view op);

@@ -167,12 +167,8 @@ class Importer {
       if (trust == Trust::Inferred || std::ranges::none_of(outputs, is_folded)) return outputs;
     } catch (const InputError& error) {
       if (trust == Trust::Inferred) {
-        // The graph names the canonical op that failed, but users know the file's.
-        const std::string label = fmt::format("'{}': ", scope.full_name(node.name));
-        std::string_view cause = error.what();
-        if (const size_t at = cause.find(label); at != std::string_view::npos)
-          cause.remove_prefix(at + label.size());
-        fail("{} node {}{}", node.op, label, cause);
+        const std::string name = scope.full_name(node.name);
+        fail("{} node '{}': {}", node.op, name, cause_of(error, name));
       }
     }
     // Declarations are often stale, so neither an error nor a constant may rest on them.
