@@ -55,30 +55,31 @@ void check_fit(const Tensor& value, const NodeDef& variable, const Checkpoint& c
 
 }  // namespace
 
-Variables::Variables(const GraphDef& graph, const MetaGraph& model,
-                     const std::filesystem::path& folder)
-    : prefix_(folder / "variables" / "variables") {
-  if (model.restore_node.empty()) return;
-  FlatGraph restoring(graph);
+Variables::Sources Variables::find_sources() const {
+  Sources sources;
+  if (model_.restore_node.empty()) return sources;
+  FlatGraph restoring(graph_);
   StringLists strings(restoring);
-  for (const Step* write : writes_of({model.restore_node}, restoring)) {
+  for (const Step* write : writes_of({model_.restore_node}, restoring)) {
     const std::string_view op = write->node->op;
     if ((op != "Assign" && op != "AssignVariableOp") || write->inputs.size() != 2) continue;
     const Edge value = restoring.origin(write->inputs[1]);
     const Step& restore = restoring[value.step];
     if (restore.node->op != "RestoreV2" || restore.inputs.size() != 3) continue;
-    sources_[restoring[restoring.origin(write->inputs[0]).step].node] = {
+    sources[restoring[restoring.origin(write->inputs[0]).step].node] = {
         strings.at(restore.inputs[1], value.output), strings.at(restore.inputs[2], value.output)};
   }
-  FlatGraph starting(graph);
-  for (const Step* write : writes_of(model.initializers, starting)) {
-    sources_.erase(starting[starting.origin(write->inputs[0]).step].node);
+  FlatGraph starting(graph_);
+  for (const Step* write : writes_of(model_.initializers, starting)) {
+    sources.erase(starting[starting.origin(write->inputs[0]).step].node);
   }
+  return sources;
 }
 
 Tensor Variables::read(const NodeDef& variable) {
-  const auto source = sources_.find(&variable);
-  if (source == sources_.end()) {
+  if (!sources_) sources_ = find_sources();
+  const auto source = sources_->find(&variable);
+  if (source == sources_->end()) {
     unsupported(
         "its value does not come from the model's checkpoint; make it a saved variable or a "
         "constant");

@@ -16,8 +16,9 @@ namespace octavo::tensorflow {
 /// tied to the key that the model's own restore op would assign to it.
 class Variables {
  public:
-  /// `graph` must outlive this.
-  Variables(const GraphDef& graph, const MetaGraph& model, const std::filesystem::path& folder);
+  /// `graph` and `model` must outlive this. Nothing is looked at until a variable is read.
+  Variables(const GraphDef& graph, const MetaGraph& model, const std::filesystem::path& folder)
+      : graph_(graph), model_(model), prefix_(folder / "variables" / "variables") {}
 
   /// Throws UnsupportedError for a variable that is not simply restored.
   Tensor read(const NodeDef& variable);
@@ -28,9 +29,15 @@ class Variables {
     std::string_view part;
   };
 
+  using Sources = std::map<const NodeDef*, Source>;
+
+  Sources find_sources() const;
+
+  const GraphDef& graph_;
+  const MetaGraph& model_;
   std::filesystem::path prefix_;
-  std::map<const NodeDef*, Source> sources_;
-  std::optional<Checkpoint> checkpoint_;  ///< Opened when a variable is first needed.
+  std::optional<Sources> sources_;
+  std::optional<Checkpoint> checkpoint_;
 };
 
 }  // namespace octavo::tensorflow
