@@ -208,30 +208,37 @@ class RecipeMaker {
     recipe_.weights[id] = quantize_layer(graph_, node, context, target_, pool);
   }
 
-  /// Kernels overflow, or refuse to run, if one step of their sums or products is over about 128 of
-  /// their result's.
+  /// The greatest magnitude that the value's integers can stand for.
+  float reach(ValueId value) {
+    const auto [scale, zero_point] = affine(value);
+    return scale * static_cast<float>(std::max(zero_point - target_.activation_min,
+                                               target_.activation_max - zero_point));
+  }
+
+  /// With a finer one, the operator's kernels would overflow or refuse to run.
   float least_output_scale(NodeId id) {
+    // Kernels multiply by less than 128, and hold a result in 16 or 30 bits before they saturate
+    // it.
     constexpr float kMostRatio = 120;
+    const float most_steps = target_.is_wide() ? 5e8F : 32000;
     const Node& node = graph_.nodes()[id];
-    float sum = 0;
-    float product = 1;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!recipe_.placement.reads_quantized[id][i]) continue;
-      sum += affine(node.inputs[i]).scale;
-      product *= affine(node.inputs[i]).scale;
+    if (!recipe_.placement.reads_quantized[id][0]) return 0;
+    const ValueId x = node.inputs[0];
+    if (is_binary(node, BinaryKind::Mul)) return reach(x) * reach(node.inputs[1]) / most_steps;
+    if (is_binary(node, BinaryKind::Add) || is_binary(node, BinaryKind::Sub)) {
+      return (reach(x) + reach(node.inputs[1])) / most_steps;
     }
+    float step = affine(x).scale;
     if (const auto found = recipe_.weights.find(id); found != recipe_.weights.end()) {
-      product *=
+      step *=
           std::ranges::max(found->second.weights.quantization.channels, {}, &Affine::scale).scale;
+    } else if (node.is<op::MatMul>()) {
+      step *= affine(node.inputs[1]).scale;
     }
-    if (is_binary(node, BinaryKind::Mul) || node.is<op::Conv, op::ConvTranspose, op::MatMul>()) {
-      return product / kMostRatio;
-    }
-    // Tables have no limit, and the mean of many values can need far finer steps than they do.
-    const bool is_free = node.is<op::Reduce>() || as_unary(&node, UnaryKind::Sqrt) != nullptr ||
-                         as_unary(&node, UnaryKind::Exp) != nullptr ||
-                         as_unary(&node, UnaryKind::Log) != nullptr;
-    return is_free ? 0 : sum / kMostRatio;
+    const bool has_no_limit = as_unary(&node, UnaryKind::Sqrt) != nullptr ||
+                              as_unary(&node, UnaryKind::Exp) != nullptr ||
+                              as_unary(&node, UnaryKind::Log) != nullptr;
+    return has_no_limit ? 0 : step / kMostRatio;
   }
 
   const Graph& graph_;
