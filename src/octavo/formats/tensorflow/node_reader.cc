@@ -56,6 +56,13 @@ std::vector<int64_t> NodeReader::integers(std::string_view name, std::vector<int
   return values;
 }
 
+std::vector<float> NodeReader::reals(std::string_view name) {
+  ignore(name);
+  std::vector<float> values;
+  for (const Fields& entry : node_.list(name, AttributeKind::Real)) entry.append_to(values);
+  return values;
+}
+
 std::vector<std::string_view> NodeReader::texts(std::string_view name) {
   ignore(name);
   if (!has(name)) return {};

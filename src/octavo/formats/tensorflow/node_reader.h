@@ -35,6 +35,7 @@ class NodeReader {
   float real(std::string_view name, std::optional<float> fallback = std::nullopt);
   std::string_view text(std::string_view name, std::optional<std::string_view> fallback = {});
   std::vector<int64_t> integers(std::string_view name, std::vector<int64_t> fallback = {});
+  std::vector<float> reals(std::string_view name);
   std::vector<std::string_view> texts(std::string_view name);
   /// The file's type, not widened. Throws UnsupportedError for one that Octavo lacks.
   DType type(std::string_view name, std::optional<DType> fallback = std::nullopt);

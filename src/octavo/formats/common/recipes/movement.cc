@@ -216,6 +216,12 @@ Term mirror_pad(Term x, Term paddings, bool symmetric) {
   const Term before = sizes_for_each_axis(x, table_column(paddings, 0), "pads");
   const Term after = table_column(paddings, 1);
   const Term pads = concat({before, after});
+  for (int i = 0; i < 2 * x.rank(); ++i) {
+    const Term spare = x.size(i % x.rank()) - entry(pads, i);
+    if (known_int(entry(pads, i)).value_or(0) < 0 || known_int(spare).value_or(0) < 0) {
+      fail("axis {} of {} cannot be mirrored by its pad", i % x.rank(), to_string(x.fact()));
+    }
+  }
   if (!symmetric) return x.apply(op::Pad{op::Pad::Mode::Reflect}, {pads, x.like(0)});
   if (pads.constant() != nullptr &&
       std::ranges::all_of(pads.constant()->values<int64_t>(), [](int64_t n) { return n <= 1; })) {

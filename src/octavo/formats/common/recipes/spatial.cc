@@ -121,9 +121,11 @@ std::optional<float> exact_scale(Term size, Term wanted) {
 Term nearest_indices(Term size, Term wanted, const Resizing& resizing) {
   const Term outputs = range(wanted.like(0), wanted, wanted.like(1));
   const auto span = [&](Term length) {
-    return (resizing.align_corners ? length - 1 : length).cast(DType::Float32);
+    return (resizing.align_corners ? length - 1 : length).cast(DType::Float64);
   };
-  const Term scale = span(size) / span(wanted).unary(UnaryKind::Clip, 1, 0x1p31F);
+  // In float32, a rule could turn the division into a product that rounds otherwise.
+  const Term scale =
+      (span(size) / span(wanted).unary(UnaryKind::Clip, 1, 0x1p31F)).cast(DType::Float32);
   Term position = (outputs.cast(DType::Float32) + (resizing.half_pixel_centers ? 0.5 : 0)) * scale;
   if (resizing.align_corners) position = position.cast(DType::Float64) + 0.5;
   return position.cast(DType::Int64).binary(BinaryKind::Min, size - 1);

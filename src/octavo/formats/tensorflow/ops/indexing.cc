@@ -104,6 +104,27 @@ Terms search_sorted(NodeReader& node) {
                        node.type("out_type", DType::Int32))};
 }
 
+Terms bucketize(NodeReader& node) {
+  const Term x = node.input(0);
+  const Term boundaries = x.tensor(Tensor::vector(node.reals("boundaries")));
+  const DType common = x.dtype() == DType::Float64 ? DType::Float64 : DType::Float32;
+  return {
+      count_before(boundaries.cast(common), x.cast(common), BinaryKind::LessEqual, DType::Int32)};
+}
+
+/// Over a vector, or over each row of a matrix. Empty weights count as ones.
+Terms dense_bincount(NodeReader& node) {
+  const Term x = node.input(0);
+  const Term weights = node.input(2);
+  const int last = resolve_axis(-1, x.rank());
+  const bool binary = node.flag("binary_output");
+  const Term hits = recipes::one_hot(x, node.input(1), weights.like(1), weights.like(0), -1);
+  const bool weighted = !binary && !weights.dim(0).is(0);
+  const Term counts = (weighted ? hits * weights.unsqueeze({x.rank()}) : hits)
+                          .reduce(op::Reduce::Kind::Sum, {last}, false);
+  return {binary ? counts.binary(BinaryKind::Min, counts.like(1)) : counts};
+}
+
 Term invert_permutation(Term permutation) {
   const Term index = permutation.indices(0).cast(permutation.dtype());
   return scatter<op::Combine::Replace>(index, permutation.unsqueeze({1}), index);
@@ -129,6 +150,8 @@ OpTable indexing_ops() {
   return {
       {"ArgMax", arg_extreme<true>},
       {"ArgMin", arg_extreme<false>},
+      {"Bucketize", bucketize},
+      {"DenseBincount", dense_bincount},
       {"Gather", gather_rows},
       {"GatherNd", checked<of_two<recipes::gather_nd>>},
       {"GatherV2", gather},

@@ -48,16 +48,19 @@ std::vector<float> measured_ends(Term x, int64_t axis, op::Reduce::Kind kind) {
 
 Term quantized_and_dequantized(NodeReader& node, TrainedRange range, bool range_given) {
   const Term x = node.input(0);
+  const bool is_signed = node.flag("signed_input", true);
   if (!range_given) {
     range.min = measured_ends(x, range.axis, op::Reduce::Kind::Min);
     range.max = measured_ends(x, range.axis, op::Reduce::Kind::Max);
+    if (!is_signed && std::ranges::any_of(range.min, [](float end) { return end < 0; })) {
+      unsupported("it leaves negative values outside its unsigned range; set signed_input=True");
+    }
   }
   const std::string_view mode = node.text("round_mode", "HALF_TO_EVEN");
   if (mode != "HALF_TO_EVEN" && mode != "HALF_UP") {
     unsupported("round_mode={} is not supported", mode);
   }
-  return recipes::quantize_and_dequantize(x, range, node.flag("signed_input", true),
-                                          mode == "HALF_TO_EVEN");
+  return recipes::quantize_and_dequantize(x, range, is_signed, mode == "HALF_TO_EVEN");
 }
 
 Terms quantize_and_dequantize(NodeReader& node) {

@@ -1,0 +1,207 @@
+"""TensorFlow's ops, each frozen into a graph and compared with what TensorFlow computes."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import octavo
+from helpers import normal
+from tensorflow_cases import CASES, Case, raw, tf
+
+# Which axes of the inputs are left open. The channels of a feature map never are.
+OPEN_AXES = {
+    "fixed": lambda rank: (),
+    "batch": lambda rank: range(min(rank, 1)),
+    "sizes": lambda rank: range(max(rank - 1, min(rank, 1))),
+}
+
+
+@pytest.fixture
+def freeze(tmp_path):
+    """Loads the graph of a case."""
+
+    def load(case, mode="fixed"):
+        with tf.Graph().as_default() as graph:
+            inputs = []
+            for index, array in enumerate(case.inputs):
+                shape = list(array.shape)
+                for axis in OPEN_AXES[mode](array.ndim) if index < case.open_inputs else ():
+                    shape[axis] = None
+                inputs.append(tf.compat.v1.placeholder(array.dtype, shape, f"x{index}"))
+            results = tf.nest.flatten(case.function(*inputs))
+            names = [tf.identity(y, f"y{index}").op.name for index, y in enumerate(results)]
+        path = tmp_path / "graph.pb"
+        path.write_bytes(graph.as_graph_def().SerializeToString())
+        return octavo.load(path, outputs=names)
+
+    return load
+
+
+def assert_agrees(model, case):
+    assert model.unsupported == []
+    feeds = {port.name: case.inputs[int(port.name[1:])] for port in model.inputs}
+    actual = octavo.Engine(model, threads=1).run(feeds).values()
+    expected = (case.reference or case.function)(*map(tf.constant, case.inputs))
+    for found, wanted in zip(actual, tf.nest.flatten(expected), strict=True):
+        np.testing.assert_allclose(found, wanted, case.tolerance, case.tolerance, strict=True)
+
+
+def ops_of(model):
+    return Counter(layer.op for layer in model.layers)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_op_agrees_with_tensorflow(freeze, name):
+    case = CASES[name]
+    for mode in list(OPEN_AXES)[: list(OPEN_AXES).index(case.most_open) + 1]:
+        model = freeze(case, mode)
+        assert_agrees(model, case)
+        if case.becomes:
+            assert ops_of(model) == Counter(case.becomes.split()), model.text()
+
+
+def random_index(rng, shape):
+    def bound(size):
+        return None if rng.random() < 0.3 else int(rng.integers(-size - 2, size + 3))
+
+    items = [
+        int(rng.integers(-size, size))
+        if rng.random() < 0.25
+        else slice(bound(size), bound(size), int(rng.choice([1, 1, 2, 3, -1, -2])))
+        for size in shape
+    ]
+    start, stop = sorted(rng.integers(0, len(shape) + 1, 2))
+    items[start:stop] = [...] if rng.random() < 0.5 else [slice(None)] * (stop - start)
+    for _ in range(rng.integers(3)):
+        items.insert(rng.integers(len(items) + 1), None)
+    return tuple(items)
+
+
+@pytest.mark.parametrize("mode", ["fixed", "sizes"])
+def test_random_strided_slices(freeze, mode):
+    rng = np.random.default_rng(1)
+    for shape in [(5,), (1, 4), (4, 3, 5), (3, 2, 4, 3)]:
+        indices = [random_index(rng, shape) for _ in range(40)]
+        case = Case(lambda x, indices=indices: [x[index] for index in indices], normal(*shape))
+        assert_agrees(freeze(case, mode), case)
+
+
+def random_windows(rng):
+    """Every op that slides a window, with one random size, stride, dilation and padding."""
+    size = [int(n) for n in rng.integers(1, 5, 2)]
+    strides = [1, *map(int, rng.integers(1, 4, 2)), 1]
+    rates = [int(n) for n in rng.integers(1, 3, 2)]
+    padding = str(rng.choice(["SAME", "VALID"]))
+    dense, depthwise = normal(*size, 3, 4), normal(*size, 3, 2)
+
+    def windows(x):
+        strided = tf.nn.conv2d(x, dense, strides, padding)
+        return [
+            strided,
+            tf.nn.conv2d_transpose(strided, dense, tf.shape(x), strides, padding),
+            tf.nn.conv2d(x, dense, 1, padding, dilations=rates),
+            tf.nn.convolution(x, dense, padding=padding, dilations=rates),
+            tf.nn.depthwise_conv2d(x, depthwise, [1, strides[1], strides[1], 1], padding),
+            tf.nn.depthwise_conv2d(x, depthwise, [1, 1, 1, 1], padding, dilations=rates),
+            tf.nn.max_pool2d(x, size, strides, padding),
+            tf.nn.avg_pool2d(x, size, strides, padding),
+            tf.image.extract_patches(x, [1, *size, 1], strides, [1, *rates, 1], padding),
+        ]
+
+    return Case(windows, normal(2, *rng.integers(7, 13, 2), 3), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["fixed", "sizes"])
+def test_random_windows(freeze, mode):
+    rng = np.random.default_rng(2)
+    for _ in range(16):
+        case = random_windows(rng)
+        assert_agrees(freeze(case, mode), case)
+
+
+@pytest.mark.parametrize("mode", ["fixed", "sizes"])
+@pytest.mark.parametrize("corners", [(False, False), (True, False), (False, True)])
+def test_nearest_neighbours_are_tensorflows_at_every_size(freeze, mode, corners):
+    def resize(x):
+        options = {"align_corners": corners[0], "half_pixel_centers": corners[1]}
+        sizes = [(n, 50 - n) for n in range(1, 50)]
+        return [raw.ResizeNearestNeighbor(images=x, size=size, **options) for size in sizes]
+
+    for shape in [(1, 14, 26, 1), (1, 2, 39, 1)]:
+        case = Case(resize, normal(*shape), tolerance=0)
+        assert_agrees(freeze(case, mode), case)
+
+
+def test_trained_ranges_become_scales_and_zero_points(freeze, tmp_path):
+    weights = normal(3, 3, 3, 4)
+    ends = np.abs(weights).max((0, 1, 2))
+
+    def layer(x):
+        x = tf.quantization.fake_quant_with_min_max_vars(x, -1.0, 4.1)
+        w = tf.quantization.fake_quant_with_min_max_vars_per_channel(
+            weights, -ends, ends, narrow_range=True
+        )
+        return tf.nn.conv2d(x, w, 1, "SAME")
+
+    case = Case(layer, normal(1, 5, 5, 3), tolerance=1e-4)
+    model = freeze(case)
+    assert_agrees(model, case)
+    model.save(tmp_path / "trained.onnx")
+    graph = onnx.load(tmp_path / "trained.onnx").graph
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    found = {
+        node.input[0] in stored: [stored.get(name) for name in node.input]
+        for node in graph.node
+        if node.op_type == "DequantizeLinear"
+    }
+    _, scale, zero_point = found[False]
+    assert (scale, zero_point) == (pytest.approx(5.1 / 255), 50 - 128)
+    integers, scales, zero_points = found[True]
+    assert integers.dtype == np.int8
+    assert np.abs(integers).max() == 127
+    np.testing.assert_allclose(scales, ends / 127, 1e-6)
+    assert not zero_points.any()
+
+
+REFUSALS = {
+    "pooling over channels": (
+        lambda x: tf.nn.max_pool2d(x, [1, 1, 1, 2], [1, 1, 1, 2], "VALID"),
+        "along the batch or the channels",
+    ),
+    "computed axes": (lambda x: tf.reduce_sum(x, tf.argmax(x[0, 0, 0])), "must be constant"),
+    "computed range": (
+        lambda x: tf.quantization.fake_quant_with_min_max_vars(x, -1.0, tf.reduce_max(x)),
+        "export the model for inference",
+    ),
+    "measured range": (
+        lambda x: tf.quantization.quantize_and_dequantize_v2(x, 0.0, 0.0),
+        "range_given=True",
+    ),
+    "lanczos": (lambda x: tf.image.resize(x, (3, 3), "lanczos3"), "lanczos3"),
+    "truncating cast": (lambda x: raw.Cast(x=x, DstT=tf.bfloat16, Truncate=True), "Truncate"),
+    "other diagonal": (lambda x: tf.linalg.diag(x, k=1), "main diagonal"),
+    "grouped transpose": (
+        lambda x: tf.nn.conv2d_transpose(x, normal(1, 1, 3, 4), (1, 4, 4, 6), 1, "SAME"),
+        "groups",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_what_is_not_honoured_is_refused(freeze, name):
+    function, reason = REFUSALS[name]
+    (node,) = freeze(Case(function, normal(1, 4, 4, 4))).unsupported
+    assert reason in node.reason
+
+
+def test_the_manual_lists_every_op():
+    root = Path(__file__).parents[2]
+    sources = (root / "src/octavo/formats/tensorflow/ops").glob("*.cc")
+    table = {op for path in sources for op in re.findall(r'\{"(\w+)", ', path.read_text())}
+    manual = set(re.findall(r"\w+", (root / "docs/tensorflow-ops.md").read_text()))
+    assert len(table) > 100
+    assert table <= manual
