@@ -349,7 +349,7 @@ def fused(op, x, weights, bias, activation, **attributes):
 
 
 UNIT_WINDOW = {"strides": {"list": {"i": [1, 1, 1, 1]}}, "padding": {"s": b"SAME"}}
-ONE_FLOAT_OPERAND = {"TArgs": {"list": {"type": [1]}}, "num_host_args": {"i": 0}}
+ONE_OPERAND = {"TArgs": {"list": {"type": [1]}}, "num_host_args": {"i": 0}}
 
 REDUCTIONS = {
     "reductions": Case(
@@ -503,7 +503,7 @@ SPATIAL = {
     "transpose to a computed shape": Case(doubled, IMAGE, becomes="ConvTranspose"),
     "fused convolution": Case(
         lambda x: fused(
-            "_FusedConv2D", x, FILTER, BIAS, b"Elu", **UNIT_WINDOW, **ONE_FLOAT_OPERAND
+            "_FusedConv2D", x, FILTER, BIAS, b"Elu", **UNIT_WINDOW, **ONE_OPERAND
         ),
         IMAGE,
         reference=lambda x: tf.nn.elu(tf.nn.conv2d(x, FILTER, 1, "SAME") + BIAS),
