@@ -158,7 +158,7 @@ def test_every_sample_counts(place):
     samples = [[np.full((1, 4), 100 if i == place else i % 2, np.float32)] for i in range(300)]
     settings = integer_only(tf.int8) | {"representative_dataset": samples}
     options = {"method": "minmax", "min_sqnr": 0}
-    converter = from_function(lambda x: x + x, [1, 4], **options, **settings)
+    converter = from_function(lambda x: x @ normal(4, 2), [1, 4], **options, **settings)
     scale, _ = ports(converter.convert())[0]["x"]["quantization"]
     assert scale == pytest.approx(100 / 255, rel=0.01)
     assert converter.reports["serving_default"]["calibration_items"] == 300
@@ -291,11 +291,10 @@ def test_a_quantization_aware_model_keeps_its_scales(dataset):
 
 
 def test_a_collapse_falls_back_to_float_or_is_an_error():
-    def function(x):  # The second layer reads only what the first one's scale rounds away.
-        hidden = tf.nn.relu(x @ np.float32([[1e4, 0], [0, 1]]))
-        return tf.tanh(hidden) @ np.float32([[0], [1]])
+    def function(x):  # It reads only what the input's scale rounds away.
+        return tf.nn.relu(x @ np.float32([[0, 0], [1, -1]])) @ normal(2, 3)
 
-    x = normal(64, 2)
+    x = normal(64, 2) * np.float32([1e4, 1])
     converter = from_function(function, [None, 2], representative_dataset=[[x]])
     assert sqnr(run_real(converter.convert(), {"x": x})["output_0"], function(x)) > 15
     with pytest.raises(octavo.Error, match=r"(?s)dB.*min_sqnr"):

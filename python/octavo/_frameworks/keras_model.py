@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import sys
 from collections.abc import Iterator, Mapping
 from types import ModuleType
@@ -16,8 +17,8 @@ from octavo._frameworks import nests, tf_function
 from octavo._frameworks.calls import failing_as
 
 
-def package_of(source: object) -> ModuleType | None:
-    """keras or tf_keras, if `source` is a model or a layer of it."""
+def package_of(source: object) -> Any:
+    """keras or tf_keras, if `source` is a model or a layer of it, and else None."""
     for name in ("keras", "tf_keras"):
         package = sys.modules.get(name)
         if package is not None and isinstance(source, package.layers.Layer):
@@ -65,7 +66,7 @@ def _declared_arguments(model: Any, package: ModuleType) -> tuple[Any] | None:
     return (inputs[0] if is_single else model.input,)
 
 
-def _declared_specs(arguments: tuple[Any], example_inputs: object) -> Any:
+def _declared_specs(arguments: tuple[Any, ...], example_inputs: object) -> Any:
     """The model's own types and sizes, with an example's for those that are open, but the batch."""
     import tensorflow as tf
 
@@ -145,49 +146,56 @@ def _argument_names(model: Any, arguments: tuple[Any, ...]) -> list[str]:
     ]
 
 
-def load(
-    model: Any, options: _core.LoadOptions, example_inputs: object, *, as_exported: bool = False
-) -> _core.Model:
-    """Inputs and outputs go by their dicts' keys, else by their layers or `call`'s parameters.
-
-    With `as_exported`, they go by what TensorFlow's converter would put in the signature.
-    """
-    package = package_of(model)
-    assert package is not None
-    require_tensorflow_backend(package)
-    keras_2 = is_keras_2(package)
-    declared = _declared_arguments(model, package)
-    with (
-        failing_as(f"cannot trace the Keras model '{model.name}'"),
-        _in_full_precision(model, keras_2),
-    ):
-        if declared:
-            arguments = declared
-            function = _trace(model, _declared_specs(declared, example_inputs))
-        else:
-            given = example_inputs is not None
-            arguments = (
-                nests.as_arguments(example_inputs)
-                if given
-                else _remembered_examples(model, keras_2)
-            )
-            trace = functools.partial(_trace, model)
-            function = tf_function.trace_with_open_batch(trace, arguments)
-
-    input_paths, tensors = zip(*nests.leaves(arguments), strict=True)
-    output_paths = tf_function.output_paths(function)
-    if declared:
-        inputs = [_layer_name(tensor) for tensor in tensors]
+def _names(
+    model: Any, arguments: tuple[Any, ...], results: list[nests.Path], is_declared: bool
+) -> tuple[list[str], list[str]]:
+    """Of inputs and outputs: their dicts' keys, else their layers' or `call`'s parameters'."""
+    if is_declared:
+        inputs = [_layer_name(tensor) for _, tensor in nests.leaves(arguments)]
         outputs = [_layer_name(tensor) for tensor in model.outputs]
     else:
         inputs = _argument_names(model, arguments)
-        outputs = nests.numbered("output", len(output_paths))
-    if as_exported and not keras_2:
-        inputs = [tensor.name if declared else "args_0" for tensor in tensors]
-        outputs = [f"output_{index}" for index in range(len(outputs))]
-    elif as_exported and not declared:
-        inputs = [f"input_{index + 1}" for index in range(len(inputs))]
-        outputs = [f"output_{index + 1}" for index in range(len(outputs))]
-    if not (as_exported and declared):
-        inputs = nests.names_by_key(input_paths, inputs)
-    return tf_function.read(function, inputs, nests.names_by_key(output_paths, outputs), options)
+        outputs = nests.numbered("output", len(results))
+    paths = (path for path, _ in nests.leaves(arguments))
+    return nests.names_by_key(paths, inputs), nests.names_by_key(results, outputs)
+
+
+def _exported_names(
+    model: Any, arguments: tuple[Any, ...], results: list[nests.Path], is_declared: bool
+) -> tuple[list[str], list[str]]:
+    """Those in the signature of what TensorFlow's converter makes of the model."""
+    paths, tensors = zip(*nests.leaves(arguments), strict=True)
+    if not is_keras_2(package_of(model)):
+        inputs = nests.distinct(tensor.name if is_declared else "args_0" for tensor in tensors)
+        return inputs, nests.names_by_key(results, (f"output_{i}" for i in itertools.count()))
+    if is_declared:
+        return [_layer_name(tensor) for tensor in tensors], list(model.output_names)
+    return (
+        nests.names_by_key(paths, (f"input_{i}" for i in itertools.count(1))),
+        nests.names_by_key(results, (f"output_{i}" for i in itertools.count(1))),
+    )
+
+
+def load(
+    model: Any, options: _core.LoadOptions, example_inputs: object, *, as_exported: bool = False
+) -> _core.Model:
+    package = package_of(model)
+    require_tensorflow_backend(package)
+    keras_2 = is_keras_2(package)
+    problem = f"cannot trace the Keras model '{model.name}'"
+    arguments: tuple[Any, ...] | None = _declared_arguments(model, package)
+    is_declared = arguments is not None
+    if arguments is None and example_inputs is not None:
+        arguments = nests.as_arguments(example_inputs)
+    elif arguments is None:
+        arguments = _remembered_examples(model, keras_2)
+        problem += " without example_inputs"
+    with failing_as(problem), _in_full_precision(model, keras_2):
+        trace = functools.partial(_trace, model)
+        if is_declared:
+            function = trace(_declared_specs(arguments, example_inputs))
+        else:
+            function = tf_function.trace_with_open_batch(trace, arguments)
+    names = _exported_names if as_exported else _names
+    inputs, outputs = names(model, arguments, tf_function.output_paths(function), is_declared)
+    return tf_function.read(function, inputs, outputs, options)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from octavo import _core
-from octavo._errors import InputError
+from octavo._errors import Error, InputError
 from octavo._frameworks import nests
 from octavo._frameworks.calls import failing_as, require
 
@@ -34,13 +34,21 @@ def _in_eval_mode(module: Any) -> Iterator[None]:
             part.training = training
 
 
+def _copy(leaf: Any) -> Any:
+    import torch
+
+    return leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf
+
+
 def _bind(module: Any, example_inputs: Any) -> inspect.BoundArguments:
     """A dict holds keyword arguments if `forward` takes those, and else is the one argument."""
     import numpy as np
     import torch
 
+    # Copies, as the exporter would make one input of a tensor that is given twice.
     examples = nests.map_leaves(
-        lambda leaf: torch.tensor(leaf) if isinstance(leaf, np.ndarray) else leaf, example_inputs
+        lambda leaf: torch.tensor(leaf) if isinstance(leaf, np.ndarray) else _copy(leaf),
+        example_inputs,
     )
     signature = inspect.signature(module.forward)
     if isinstance(examples, Mapping | list):
@@ -82,20 +90,18 @@ class _Call:
     def run(self, arguments: Any) -> list[tuple[nests.Path, Any]]:
         import torch
 
-        # On copies, since a module may write to its inputs.
-        args, kwargs = nests.map_leaves(
-            lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf, arguments
-        )
+        args, kwargs = nests.map_leaves(_copy, arguments)  # A module may write to its inputs.
         with torch.no_grad():
             return _tensors(self.module(*args, **kwargs))
 
     def export(self, arguments: Any, dynamic_shapes: object = None) -> Any:
         import torch
 
+        args, kwargs = arguments
         return torch.onnx.export(
             self.module,
-            arguments[0],
-            kwargs=arguments[1],
+            args if kwargs else (*args, {}),  # It takes a last dict for the keyword arguments.
+            kwargs=kwargs,
             input_names=self.inputs,
             output_names=self.outputs,
             dynamic_shapes=dynamic_shapes,
@@ -160,4 +166,7 @@ def load(module: Any, options: _core.LoadOptions, example_inputs: object) -> _co
                     program = call.export_with_open_batch()
                 program = program or call.export(call.arguments)
                 program.save(path, external_data=True)  # A protobuf holds at most 2 GB.
-        return _core.load(path, options)
+        try:
+            return _core.load(path, options)
+        except Error as error:
+            raise type(error)(str(error).replace(str(path), name)) from None

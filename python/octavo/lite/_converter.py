@@ -69,10 +69,14 @@ class TFLiteConverter:
         tags: Iterable[str] | None = None,
     ) -> TFLiteConverter:
         """Of every signature, by default. It needs no TensorFlow."""
-        if tags is not None and set(as_list(tags)) != {"serve"}:
-            raise UnsupportedError(f"Octavo reads only the graph tagged 'serve', not {tags!r}")
         if not Path(saved_model_dir).is_dir():
             raise InputError(f"expected a SavedModel, and '{saved_model_dir}' is not a folder")
+        served = _core.served_tags(saved_model_dir)
+        if tags is not None and set(as_list(tags)) != set(served):
+            raise UnsupportedError(
+                f"Octavo reads the graph of '{saved_model_dir}' that has the tags {served}, not "
+                f"{tags!r}; if it has both, save the one that you want by itself"
+            )
         available = signatures(saved_model_dir)
         keys = as_list(signature_keys or available) or [_DEFAULT_KEY]
         if not signature_keys and sorted(keys) == ["serve", _DEFAULT_KEY]:

@@ -34,6 +34,14 @@ std::vector<std::string> keys_of(const MetaGraph& model) {
   return keys;
 }
 
+std::vector<std::string> describe_served(const std::filesystem::path& folder,
+                                         std::vector<std::string> (*describe)(const MetaGraph&)) {
+  const std::filesystem::path path = find_saved_model(folder);
+  const MappedFile file(path);
+  return with_context(fmt::format("'{}'", path.string()),
+                      [&] { return describe(parse_served(file.bytes())); });
+}
+
 /// The key with each number padded, so that "output_2" sorts before "output_10".
 std::string sort_key(std::string_view key) {
   constexpr std::string_view kDigits = "0123456789";
@@ -90,10 +98,13 @@ Graph import_saved_model(std::string_view file, const std::filesystem::path& fol
 }  // namespace
 
 std::vector<std::string> signatures(const std::filesystem::path& folder) {
-  const std::filesystem::path path = find_saved_model(folder);
-  const MappedFile file(path);
-  return with_context(fmt::format("'{}'", path.string()),
-                      [&] { return keys_of(parse_served(file.bytes())); });
+  return describe_served(folder, keys_of);
+}
+
+std::vector<std::string> served_tags(const std::filesystem::path& folder) {
+  return describe_served(folder, [](const MetaGraph& model) {
+    return std::vector<std::string>(model.tags.begin(), model.tags.end());
+  });
 }
 
 Graph read_saved_model(const std::filesystem::path& folder, const ReadOptions& options) {

@@ -24,6 +24,8 @@ struct ReadOptions {
 
 /// The keys of the signatures that can be served.
 std::vector<std::string> signatures(const std::filesystem::path& folder);
+/// Of the one among its graphs that is read.
+std::vector<std::string> served_tags(const std::filesystem::path& folder);
 Graph read_saved_model(const std::filesystem::path& folder, const ReadOptions& options = {});
 Graph read_frozen_graph(const std::filesystem::path& path, const ReadOptions& options = {});
 
