@@ -65,7 +65,6 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {LEAKY_RELU,                   "1112---", "mm-m---", {113, 203}},
     {LESS,                         "1---11-", "m---mm-", {114}, 4},
     {LESS_EQUAL,                   "1---11-", "m---mm-", {114}, 4},
-    {LOCAL_RESPONSE_NORMALIZATION, "1------", "-------", {105}},
     {LOG,                          "12-----", "m------", {114, 215}},
     {LOGICAL_AND,                  "------1", "------m", {111}, 4},
     {LOGICAL_NOT,                  "------1", "------m", {111}},

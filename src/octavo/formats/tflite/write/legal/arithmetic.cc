@@ -15,12 +15,6 @@ namespace {
 using B = BinaryKind;
 using U = UnaryKind;
 
-bool acts_alike_on_each_element(const Node& node) {
-  if (const auto* quantize = node.as<op::Quantize>()) return quantize->per_tensor();
-  if (const auto* dequantize = node.as<op::Dequantize>()) return dequantize->per_tensor();
-  return node.is<op::Unary>();
-}
-
 /// How many axes the kernels that a node becomes can broadcast over, if it needs them to.
 std::optional<int> most_broadcast_axes(const Node& node) {
   if (const auto* binary = node.as<op::Binary>()) {
@@ -82,53 +76,6 @@ Term batch_sizes(Term a, Term b, int count) {
 bool is_dense_layer(const Graph& graph, const Node& node) {
   const Fact& weights = graph.fact(node.inputs[1]);
   return weights.rank() == 2 && weights.dtype == DType::Float32 && is_stored(graph, node.inputs[1]);
-}
-
-Replacement reorder_dense_weights(Rewriter& rewriter, const Node& node) {
-  const Graph& graph = rewriter.graph();
-  if (!node.is<op::MatMul>() || !is_dense_layer(graph, node)) return {};
-  std::vector<const Node*> steps;
-  const Node* source = rewriter.sole_producer(node.inputs[0]);
-  while (source != nullptr && (is_reshaping(*source) || acts_alike_on_each_element(*source))) {
-    if (!is_reshaping(*source)) steps.push_back(source);
-    source = rewriter.sole_producer(source->inputs[0]);
-  }
-  if (source == nullptr || !source->is<op::Transpose>()) return {};
-  Terms inputs = operands(rewriter, node);
-  const std::vector<int>& permutation = source->as<op::Transpose>()->permutation;
-  Term x(rewriter, source->inputs[0]);
-  // The axes that move must lie within one row of the product.
-  const auto fixed = static_cast<int>(
-      std::ranges::mismatch(permutation, axis_range(0, x.rank())).in1 - permutation.begin());
-  const Shape shape = x.fact().shape();
-  const int axis = node.as<op::MatMul>()->transpose_b ? 1 : 0;
-  const int64_t depth = fixed_size(inputs[1], axis);
-  const Shape moved(shape.begin() + fixed, shape.end());
-  const Shape rows = inputs[0].fact().shape();
-  if (std::ranges::count(moved, kOpen) > 0 || std::ranges::count(rows, kOpen) > 1 ||
-      rows.back() != depth || depth == 0 || element_count(moved) != depth) {
-    return {};
-  }
-  const Node* dequantize = graph.producer(node.inputs[1]);
-  if (dequantize != nullptr) {
-    const op::Dequantize& scales = *dequantize->as<op::Dequantize>();
-    if (!scales.per_tensor() && scales.axis == axis) return {};
-    inputs[1] = Term(rewriter, dequantize->inputs[0]);
-  }
-  Shape block = rewriter.fact(source->output()).shape();
-  std::fill_n(block.begin(), fixed, 1);
-  std::vector<int> back(permutation.size());
-  for (int i = 0; i < x.rank(); ++i) back[permutation[i]] = i;
-  const Term order = inputs[1].indices(axis).reshape(block).transpose(back).reshape({-1});
-  if (order.constant() == nullptr) return {};
-  const std::string name = graph.value(inputs[1].id()).name;
-  inputs[1] = inputs[1].gather(axis, order);
-  rewriter.graph().rename(inputs[1].id(), name);
-  if (dequantize != nullptr) inputs[1] = inputs[1].apply(dequantize->op);
-  for (const Node* step : std::views::reverse(steps)) {
-    x = Term(rewriter, rewriter.add(step->op, {x.id()}, step->name));
-  }
-  return x.reshape(rows).apply(node.op, {inputs.begin() + 1, inputs.end()}).id();
 }
 
 Replacement clip_before_moving(Rewriter& rewriter, const Node& node) {
@@ -258,11 +205,10 @@ Replacement fit_arg_reduce(Rewriter& rewriter, const Node& node) {
   return (op->keep_dims ? index.unsqueeze({op->axis}) : index).id();
 }
 
-Replacement fit_local_response_norm(Rewriter& rewriter, const Node& node) {
+Replacement spell_local_response_norm(Rewriter& rewriter, const Node& node) {
   const auto* norm = node.as<op::LocalResponseNorm>();
   if (norm == nullptr) return {};
   const Term x(rewriter, node.inputs[0]);
-  if (x.rank() == 4 && norm->size % 2 == 1) return {};
   // The channels become the width of a map, for a pool to average the squares along.
   const Term squares =
       with_sizes(x * x, {x.count(0, x.rank() - 1), x.ints({1}), x.size(x.rank() - 1), x.ints({1})});

@@ -20,6 +20,7 @@ Graph legalize(const Graph& graph) {
       fit_conv_transpose,
       fit_pool,
       fit_resize,
+      spell_grid_sample,
       spell_sizes,
       fit_transpose,
       fit_slice,
@@ -27,7 +28,6 @@ Graph legalize(const Graph& graph) {
       fit_depth_to_space,
       avoid_gather,
       index_by_coordinates,
-      reorder_dense_weights,
       clip_before_moving,
       flatten_elementwise,
       spell_arithmetic,
@@ -35,7 +35,7 @@ Graph legalize(const Graph& graph) {
       fit_mat_mul,
       fit_softmax,
       fit_arg_reduce,
-      fit_local_response_norm,
+      spell_local_response_norm,
   });
   require_supported(graph);
   Graph result = convert_layout(spell_out_functions(graph), Layout::ChannelsLast);

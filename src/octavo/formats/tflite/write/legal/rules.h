@@ -17,10 +17,12 @@ Replacement fit_conv_transpose(Rewriter& rewriter, const Node& node);
 /// Pool -> Pools over two axes with SAME padding or none, and no dilation
 Replacement fit_pool(Rewriter& rewriter, const Node& node);
 
-// resize.cc
+// sampling.cc
 
 /// Resize -> Resize of [N, H, W, C], or weighted sums of Gathers
 Replacement fit_resize(Rewriter& rewriter, const Node& node);
+/// GridSample -> weighted sums of GatherNds
+Replacement spell_grid_sample(Rewriter& rewriter, const Node& node);
 
 // movement.cc
 
@@ -41,8 +43,6 @@ Replacement index_by_coordinates(Rewriter& rewriter, const Node& node);
 
 // arithmetic.cc
 
-/// MatMul(Reshape(Transpose(x)), weights) -> MatMul(Reshape(x), weights reordered)
-Replacement reorder_dense_weights(Rewriter& rewriter, const Node& node);
 /// Clip(Reshape(Layer(x))) -> Reshape(Clip(Layer(x))), and likewise for Slice and Transpose
 Replacement clip_before_moving(Rewriter& rewriter, const Node& node);
 /// An elementwise op of too many axes -> the same on vectors
@@ -57,8 +57,8 @@ Replacement fit_mat_mul(Rewriter& rewriter, const Node& node);
 Replacement fit_softmax(Rewriter& rewriter, const Node& node);
 /// ArgReduce -> ArgReduce that takes the first of ties and drops its axis
 Replacement fit_arg_reduce(Rewriter& rewriter, const Node& node);
-/// LocalResponseNorm -> the same of four axes and an odd size, or a formula
-Replacement fit_local_response_norm(Rewriter& rewriter, const Node& node);
+/// LocalResponseNorm -> a formula. LiteRT's reference kernel leaves out the window's last channel.
+Replacement spell_local_response_norm(Rewriter& rewriter, const Node& node);
 
 // What they share.
 

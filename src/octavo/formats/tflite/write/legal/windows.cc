@@ -162,9 +162,9 @@ bool cuts_as_same(const Window& window) {
 Term floor_of(const Graph& graph, Term x) {
   const Node* producer = graph.producer(x.id());
   const auto* quantize = producer != nullptr ? producer->as<op::Quantize>() : nullptr;
-  if (quantize != nullptr) producer = graph.producer(producer->inputs[0]);
-  const op::Unary* clip = as_unary(producer, UnaryKind::Clip);
-  if (clip == nullptr || clip->alpha < 0 || clip->beta < 0) return x.like(-HUGE_VAL);
+  if (!is_non_negative(graph, quantize != nullptr ? producer->inputs[0] : x.id())) {
+    return x.like(-HUGE_VAL);
+  }
   if (quantize == nullptr) return x.like(0);
   const bool is_rising = quantize->per_tensor() && quantize->channels[0].scale > 0;
   return x.like(is_rising ? quantize->channels[0].zero_point : -HUGE_VAL);

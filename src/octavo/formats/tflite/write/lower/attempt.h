@@ -86,7 +86,6 @@ Slot lower_op(const op::Conv& op, Attempt& out);
 Slot lower_op(const op::ConvTranspose& op, Attempt& out);
 Slot lower_op(const op::MatMul& op, Attempt& out);
 Slot lower_op(const op::Pool& op, Attempt& out);
-Slot lower_op(const op::LocalResponseNorm& op, Attempt& out);
 Slot lower_op(const op::Resize& op, Attempt& out);
 /// Whether the node is a layer whose 8-bit weights only the uint8 kernels can take.
 bool needs_unsigned_kernel(const Graph& graph, const Node& node);

@@ -137,7 +137,8 @@ Slot lower_op(const op::Cast& op, Attempt& out) {
   const Slot x = from == DType::Int64 ? out.input(0) : values.exact(out.node().inputs[0]);
   const DType held = values.form(x).dtype;
   const bool stays_narrow =
-      op.to == DType::Int64 && (held == DType::Int32 || (!is_float(held) && size_of(held) <= 2));
+      op.to == DType::Int64 && (held == DType::Int32 || (!is_float(held) && size_of(held) <= 2) ||
+                                values.is_made_of_sizes(out.node().output()));
   return values.cast(x, stays_narrow ? DType::Int32 : op.to,
                      values.later_scales(out.node().output()));
 }

@@ -125,6 +125,12 @@ Slot Emitter::reshape(Slot x, const Shape& shape, const Shape& sample) {
   return emit(RESHAPE, {x, ints(shape)}, {from.dtype, shape, sample, from.scales});
 }
 
+Slot Emitter::reshape_like(Slot x, Slot like) {
+  const Form to = form(like);
+  if (std::ranges::count(to.shape, kOpen) <= 1) return reshape(x, to.shape, to.sample);
+  return emit(RESHAPE, {x, shape_of(like)}, {form(x).dtype, to.shape, to.sample, form(x).scales});
+}
+
 Slot Emitter::sizes(Slot x, int begin, int end) {
   const Form from = form(x);
   const Shape part(from.shape.begin() + begin, from.shape.begin() + end);

@@ -46,6 +46,8 @@ class Emitter {
   Slot dequantize(Slot x);
   /// `shape` has at most one open size.
   Slot reshape(Slot x, const Shape& shape, const Shape& sample);
+  /// x with the shape of another tensor.
+  Slot reshape_like(Slot x, Slot like);
   /// The sizes of the axes from `begin` up to `end`, as an int32 vector.
   Slot sizes(Slot x, int begin, int end);
   Slot shape_of(Slot x) { return sizes(x, 0, form(x).rank()); }

@@ -269,12 +269,6 @@ Slot lower_op(const op::Pool& op, Attempt& out) {
               window.strides[0], window.size[1], window.size[0], out.fuse_activation()));
 }
 
-Slot lower_op(const op::LocalResponseNorm& op, Attempt& out) {
-  return out.finish(LOCAL_RESPONSE_NORMALIZATION, {out.input(0)},
-                    options(fb::Options::LocalResponse, fb::CreateLocalResponseOptions, op.size / 2,
-                            op.bias, op.alpha / static_cast<float>(op.size), op.beta));
-}
-
 Slot lower_op(const op::Resize& op, Attempt& out) {
   const std::optional<Sampling> sampling = native_sampling(out.graph(), out.node());
   if (!sampling) {

@@ -32,6 +32,10 @@ bool is_quantized_activation(const Graph& graph, ValueId value) {
          !is_quantized_constant(graph, value);
 }
 
+constexpr std::string_view kEmpty = "LiteRT's kernels fail on tensors that are always empty";
+
+bool is_empty(const Fact& fact) { return std::ranges::count(fact.shape(), 0) > 0; }
+
 /// Whether a result may need more bits than the inputs.
 bool can_grow(const Node& node) {
   if (const auto* binary = node.as<op::Binary>()) {
@@ -101,15 +105,13 @@ class Lowering {
   }
 
   void add_output(const Port& port) {
+    if (is_empty(graph_.fact(port.value))) return refuse("output '" + port.name + "'", kEmpty);
     values_.set_scope(port.name);
     Subgraph& subgraph = values_.subgraph();
     Slot slot = values_.exact(port.value);
     if (subgraph.tensors[slot].contents || std::ranges::count(subgraph.inputs, slot) > 0 ||
         std::ranges::count(subgraph.outputs, slot) > 0) {
-      const Form form = values_.form(slot);
-      slot = std::ranges::count(form.shape, kOpen) <= 1
-                 ? values_.reshape(slot, form.shape, form.sample)
-                 : values_.apply(fb::OpCode::RESHAPE, {slot, values_.shape_of(slot)});
+      slot = values_.reshape_like(slot, slot);
     }
     subgraph.tensors[slot].name = port.name;
     subgraph.outputs.push_back(slot);
@@ -145,8 +147,7 @@ class Lowering {
     if (node.is<op::Quantize>()) return {{byte_}};
     const DType dtype = data_type(graph_, node);
     if (dtype == DType::Float32) return float_modes(node);
-    if (dtype == DType::Int64 &&
-        (!can_grow(node) || is_made_of_sizes(graph_.fact(node.output())))) {
+    if (dtype == DType::Int64 && (!can_grow(node) || values_.is_made_of_sizes(node.output()))) {
       return {{DType::Int32}, {dtype}};
     }
     if (dtype == DType::UInt32) return {{DType::Int64}};
@@ -166,8 +167,10 @@ class Lowering {
   void add_node(const Node& node) {
     values_.set_scope(node.name);
     const Emitter::Mark mark = values_.mark();
-    std::string reason;
-    for (const Mode& mode : modes_for(node)) {
+    std::string reason(kEmpty);
+    const bool has_work = node.is<op::ShapeOf>() || (!is_empty(graph_.fact(node.inputs[0])) &&
+                                                     !is_empty(graph_.fact(node.output())));
+    for (const Mode& mode : has_work ? modes_for(node) : std::vector<Mode>()) {
       try {
         Attempt attempt(values_, users_, node, mode);
         const Slot slot =

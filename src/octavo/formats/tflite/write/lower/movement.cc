@@ -15,8 +15,7 @@ using enum fb::OpCode;
 /// A RESHAPE with a constant shape, if that can give the node's result.
 std::optional<Slot> reshape_by_constant(Attempt& out) {
   const Form result = out.result();
-  const auto open = std::ranges::count(result.shape, kOpen);
-  if (open > 1 || (open == 1 && std::ranges::count(result.shape, 0) > 0)) return {};
+  if (std::ranges::count(result.shape, kOpen) > 1) return {};
   return out.values().reshape(out.input(0), result.shape, result.sample);
 }
 
@@ -38,10 +37,13 @@ Slot indices_from_start(Attempt& out, Slot x, int first, int count) {
   const Slot indices = out.ints(1);
   const Node* source = out.graph().producer(out.node().inputs[1]);
   if (source != nullptr && source->is<op::ArgReduce, op::TopK>()) return indices;
-  Slot sizes = values.sizes(x, first, first + count);
-  if (out.fact(1).rank() == 0) sizes = values.reshape(sizes, {}, {});
-  const Slot sign = values.clamp(indices, -1, 0);
-  return values.apply(SUB, {indices, values.apply(MUL, {sign, sizes})});
+  // As a list of tuples, they are within the kernels' ranks.
+  const int64_t tuples = element_count(values.form(indices).sample) / count;
+  const bool is_fixed = all_constant(out.fact(1).dims);
+  const Slot list = values.reshape(indices, {is_fixed ? tuples : kOpen, count}, {tuples, count});
+  const Slot sizes = values.sizes(x, first, first + count);
+  const Slot offsets = values.apply(MUL, {values.clamp(list, -1, 0), sizes});
+  return values.reshape_like(values.apply(SUB, {list, offsets}), indices);
 }
 
 int tuple_length(const Attempt& out) {
@@ -138,8 +140,8 @@ Slot lower_op(const op::Slice& op, Attempt& out) {
       const op::SliceRange range =
           op::resolve_slice(shape[axis], begin[axis], end[axis], strides[axis]);
       const int64_t last = range.start + ((range.count - 1) * range.step);
-      begin[axis] = range.count == 0 ? 0 : range.start;
-      end[axis] = range.count == 0 ? 0 : last + (range.step > 0 ? 1 : -1);
+      begin[axis] = range.start;
+      end[axis] = last + (range.step > 0 ? 1 : -1);
       is_to_the_end = end[axis] < 0;
     }
     if (!is_to_the_end) end_mask &= ~(1 << axis);

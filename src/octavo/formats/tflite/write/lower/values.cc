@@ -4,9 +4,11 @@
 #include <cmath>
 #include <ranges>
 
+#include "octavo/formats/tflite/write/legal/legal.h"
 #include "octavo/passes/axes.h"
 #include "octavo/passes/builder.h"
 #include "octavo/passes/movers.h"
+#include "octavo/passes/query.h"
 #include "octavo/reference/reference.h"
 #include "octavo/tensor/elements.h"
 
@@ -37,12 +39,18 @@ std::vector<Shape> shapes_at(const Graph& graph, int64_t size) {
   for (const Node& node : graph.nodes()) {
     const auto outputs = builder.add_all(node.op, permuted(twins, node.inputs));
     for (size_t i = 0; i < outputs.size(); ++i) twins[node.outputs[i]] = outputs[i];
+    if (node.is<op::Pad>() && mirrors_with_edge(graph, node) &&
+        !mirrors_with_edge(builder.graph(), builder.graph().nodes().back())) {
+      fail("the input is too short to mirror");
+    }
   }
   std::vector<Shape> shapes;
   for (ValueId value = 0; value < std::ssize(twins); ++value) {
     Shape& shape = shapes.emplace_back(builder.fact(twins[value]).shape());
+    const Shape fallback = closed(graph.fact(value).shape(), 1);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis] == kOpen) shape[axis] = closed(graph.fact(value).shape(), 1)[axis];
+      if (shape[axis] == kOpen) shape[axis] = fallback[axis];
+      if (shape[axis] == 0 && fallback[axis] != 0) fail("the input leaves nothing to compute");
     }
   }
   return shapes;
@@ -76,20 +84,37 @@ bool fits_half(const Tensor& weights) {
   return most >= kLeastNormal && most <= kLargest;
 }
 
-}  // namespace
-
-bool is_made_of_sizes(const Fact& fact) {
-  return fact.elements && std::ranges::none_of(*fact.elements, [](const Dim& element) {
-           return element.is_unknown() ||
-                  (element.is_constant() && !std::in_range<int32_t>(element.constant()));
-         });
+std::vector<bool> find_sizes(const Graph& graph) {
+  constexpr double kSmall = 1 << 20;
+  std::vector<bool> found(graph.values().size());
+  const auto is_modest = [&](ValueId value) -> bool {
+    const Tensor* constant = graph.constant(value);
+    if (constant == nullptr) return found[value];
+    return std::ranges::all_of(to_vector<double>(*constant),
+                               [&](double number) { return std::abs(number) <= kSmall; });
+  };
+  for (const Node& node : graph.nodes()) {
+    if (node.outputs.empty()) continue;
+    const std::vector<int> moved = moved_operands(node);
+    const std::vector<ValueId> sources = moved.empty() ? node.inputs : permuted(node.inputs, moved);
+    const bool is_passed_on =
+        std::ranges::any_of(sources, [&](ValueId source) { return found[source]; });
+    found[node.outputs.back()] = node.is<op::ShapeOf, op::ArgReduce, op::TopK, op::NonZero>() ||
+                                 graph.fact(node.outputs.back()).dtype == DType::Bool ||
+                                 (is_passed_on && !is_binary(node, BinaryKind::Pow) &&
+                                  std::ranges::all_of(sources, is_modest));
+  }
+  return found;
 }
+
+}  // namespace
 
 Values::Values(const Graph& graph, bool half_weights)
     : graph_(graph),
       half_weights_(half_weights),
       samples_(sample_shapes(graph)),
       later_(graph.values().size()),
+      made_of_sizes_(find_sizes(graph)),
       homes_(graph.values().size()) {
   for (const Node& node : std::views::reverse(graph.nodes())) {
     const auto* dequantize = node.as<op::Dequantize>();
@@ -120,7 +145,7 @@ Slot Values::converted(ValueId value, DType dtype) {
   if (fact.dtype == dtype) return exact(value);
   const std::optional<Slot>& slot = homes_[value];
   if (fact.dtype == DType::Int64 && slot && form(*slot).dtype == dtype) return *slot;
-  if (fact.dtype == DType::Int64 && !is_made_of_sizes(fact) &&
+  if (fact.dtype == DType::Int64 && !is_made_of_sizes(value) &&
       (!fact.constant ||
        octavo::cast(octavo::cast(*fact.constant, dtype), fact.dtype) != *fact.constant)) {
     unsupported("'{}' may not fit {}", name, to_string(dtype));

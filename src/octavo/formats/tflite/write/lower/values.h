@@ -19,6 +19,10 @@ class Values : public Emitter {
   /// The scales with which the value's elements are dequantized later, if they are.
   const std::optional<Quantization>& later_scales(ValueId value) const { return later_[value]; }
 
+  /// Whether the value is worked out from sizes, positions and small constants alone. Such integers
+  /// are taken to fit int32, as TFLite's sizes do.
+  bool is_made_of_sizes(ValueId value) const { return made_of_sizes_[value]; }
+
   const std::optional<Slot>& home(ValueId value) const { return homes_[value]; }
   void set_home(ValueId value, Slot slot) { homes_[value] = slot; }
 
@@ -43,10 +47,8 @@ class Values : public Emitter {
   bool half_weights_;
   std::vector<Shape> samples_;
   std::vector<std::optional<Quantization>> later_;
+  std::vector<bool> made_of_sizes_;
   std::vector<std::optional<Slot>> homes_;
 };
-
-/// Whether the value holds sizes, or numbers made from sizes alone. TFLite's sizes are int32.
-bool is_made_of_sizes(const Fact& fact);
 
 }  // namespace octavo::tflite::writing

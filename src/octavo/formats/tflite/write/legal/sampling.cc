@@ -157,6 +157,37 @@ Term resize_as_map(Term x, const op::Resize& op, Term target, int first, int cou
                     {x.sizes(0, first), resized.sizes(3 - count, 3), x.sizes(end, x.rank())});
 }
 
+/// For each point of a grid, the index of a pixel along one axis, and its share of the sample.
+struct Tap {
+  Term index;
+  Term weight;
+};
+
+std::vector<Tap> grid_taps(const op::GridSample& op, Term coordinate, Term size) {
+  using Outside = op::GridSample::Outside;
+  const Term last = size.cast(coordinate.dtype()) - 1;
+  const auto limited = [&](Term x, double margin) {
+    return x.binary(BinaryKind::Max, x.like(-margin)).binary(BinaryKind::Min, last + margin);
+  };
+  const Term span = last + (op.align_corners ? 0 : 1);
+  Term distance = (coordinate + 1) / 2 * span;
+  if (op.outside == Outside::Reflect) {
+    const Term period = (span * 2).binary(BinaryKind::Max, span.like(1));
+    distance = span - (distance.binary(BinaryKind::Mod, period) - span).unary(UnaryKind::Abs);
+  }
+  const Term position =
+      limited(distance - (op.align_corners ? 0 : 0.5), op.outside == Outside::Zeros ? 1 : 0);
+  const auto tap = [&](Term index, Term weight) -> Tap {
+    const Term inside = limited(index, 0);
+    return {inside.cast(DType::Int32), equal(inside, index).select(weight, weight.like(0))};
+  };
+  if (op.interpolation == op::Interpolation::Nearest) {
+    return {tap(position.unary(UnaryKind::Round), position.like(1))};
+  }
+  const Term below = position.unary(UnaryKind::Floor);
+  return {tap(below, below + 1 - position), tap(below + 1, position - below)};
+}
+
 }  // namespace
 
 std::optional<Sampling> native_sampling(const Graph& graph, const Node& node) {
@@ -189,6 +220,23 @@ Replacement fit_resize(Rewriter& rewriter, const Node& node) {
   if (!std::ranges::all_of(axes, is_fixed)) return {};
   for (const int axis : axes) x = weighted_gathers(x, axis, Axis{graph, node, axis}.taps());
   return x.id();
+}
+
+Replacement spell_grid_sample(Rewriter& rewriter, const Node& node) {
+  const auto* op = node.as<op::GridSample>();
+  if (op == nullptr) return {};
+  const Term x(rewriter, node.inputs[0]);
+  const Term grid(rewriter, node.inputs[1]);
+  const std::vector<Tap> columns = grid_taps(*op, grid.slice(3, 0, 1), x.size(2));
+  Replacement sum;
+  for (const Tap& row : grid_taps(*op, grid.slice(3, 1, 2), x.size(1))) {
+    for (const Tap& column : columns) {
+      const Term pixels = x.apply(op::GatherNd{1}, {concat({row.index, column.index}, 3)});
+      const ValueId part = (pixels * (row.weight * column.weight)).id();
+      sum = sum ? rewriter.binary(BinaryKind::Add, *sum, part) : part;
+    }
+  }
+  return sum;
 }
 
 }  // namespace octavo::tflite::writing
