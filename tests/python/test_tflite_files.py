@@ -258,6 +258,7 @@ def test_signatures_name_the_ends_in_the_order_of_the_subgraph(tmp_path):
     net.signature("negate", {"value": x}, {"negative": y})
     path = net.save(tmp_path)
 
+    assert octavo.signatures(path) == ["subtract", "negate"]
     with pytest.raises(octavo.InputError, match="signatures 'subtract', 'negate'; choose"):
         octavo.load(path)
     for key, feeds in [
