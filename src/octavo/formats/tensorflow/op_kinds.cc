@@ -19,7 +19,8 @@ bool matches(std::string_view pattern, std::string_view op) {
   const bool open_end = pattern.ends_with('*');
   pattern.remove_prefix(open_start ? 1 : 0);
   pattern.remove_suffix(open_end ? 1 : 0);
-  if (open_start) return open_end ? op.find(pattern) != op.npos : op.ends_with(pattern);
+  if (open_start)
+    return open_end ? op.find(pattern) != std::string_view::npos : op.ends_with(pattern);
   return open_end ? op.starts_with(pattern) : op == pattern;
 }
 

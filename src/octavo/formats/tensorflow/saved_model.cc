@@ -30,6 +30,7 @@ MetaGraph parse_served(std::string_view file) {
 
 std::vector<std::string> keys_of(const MetaGraph& model) {
   std::vector<std::string> keys;
+  keys.reserve(model.signatures.size());
   for (const auto& [key, signature] : model.signatures) keys.emplace_back(key);
   return keys;
 }

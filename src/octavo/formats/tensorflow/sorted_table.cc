@@ -90,7 +90,8 @@ void add_entries(std::string_view block, Entries& entries) {
 Entries read_sorted_table(std::string_view file) {
   constexpr size_t kFooterSize = 48;
   constexpr std::string_view kMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
-  if (file.size() < kFooterSize || !file.ends_with(kMagic)) fail("it does not end as an index does");
+  if (file.size() < kFooterSize || !file.ends_with(kMagic))
+    fail("it does not end as an index does");
   std::string_view footer = file.substr(file.size() - kFooterSize);
   // The first two numbers point at a block that TensorFlow leaves empty.
   take_varint(footer);
