@@ -14,6 +14,7 @@
 #include "octavo/api/in_memory.h"
 #include "octavo/api/json.h"
 #include "octavo/formats/tflite/tflite.h"
+#include "octavo/quantize/fixed_scales.h"
 
 namespace octavo::python {
 namespace {
@@ -41,13 +42,17 @@ nb::list scale_rows(const std::map<std::string, PortScale>& scales) {
 
 bool has_scales(const Model& model) {
   return std::ranges::any_of(model.graph().nodes(),
-                             [](const Node& node) { return node.as<op::Dequantize>() != nullptr; });
+                             [](const Node& node) { return node.is<op::Dequantize>(); });
 }
 
 nb::list float_operators(const Model& model) {
   std::vector<tflite::Operator> operators = tflite::operators(model.graph());
   std::erase_if(operators, [](const tflite::Operator& each) { return !each.is_float; });
   return rows<&tflite::Operator::name, &tflite::Operator::code>(operators);
+}
+
+Model with_fixed_scales(const Model& model) {
+  return Model(quantizer::with_fixed_scales(model.graph(), quantizer::find_target("tflite")));
 }
 
 Model load_traced(const nb::bytes& graph_def, const Ports& inputs, const Ports& outputs,
@@ -118,6 +123,7 @@ void bind_model(nb::module_& module) {
            })
       .def("has_scales", &has_scales)
       .def("float_operators", &float_operators)
+      .def("with_fixed_scales", &with_fixed_scales)
       .def("metadata", &Model::metadata)
       .def("text", &Model::text)
       .def("report_json",

@@ -283,7 +283,7 @@ def test_the_command_loads_keras_files_quietly(tmp_path):
         env={"KERAS_BACKEND": "torch", "TF_CPP_MIN_LOG_LEVEL": "0"},
     )
     assert json.loads(process.stdout)["sqnr_db"] > 90
-    assert process.stderr == ""
+    assert process.stderr == "evaluating...\n"
 
     model.save_weights(tmp_path / "weights.h5")
     message = command_error("inspect", tmp_path / "weights.h5")
@@ -333,6 +333,17 @@ def test_a_torch_module_that_depends_on_its_batch_keeps_it(forward):
     model = octavo.load(Net(), example_inputs=x)
     assert ports(model.inputs) == [("x", (1, 2, 3))]
     assert_close(run(model, x), [Net()(torch.from_numpy(x))])
+
+
+def test_a_torch_module_may_take_a_dict_that_holds_one_tensor_twice():
+    class Net(torch.nn.Module):
+        def forward(self, batch):
+            return (batch["z"] - batch["a"]).view(6)
+
+    x = torch.ones(2, 3)
+    model = octavo.load(Net(), example_inputs={"z": x, "a": x})
+    z, a = normal(2, 2, 3)
+    assert_close(run(model, {"a": a, "z": z}), [(z - a).ravel()])
 
 
 def test_what_a_torch_module_needs_is_named(monkeypatch):

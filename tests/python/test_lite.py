@@ -161,7 +161,7 @@ def test_every_sample_counts(place):
     converter = from_function(lambda x: x @ normal(4, 2), [1, 4], **options, **settings)
     scale, _ = ports(converter.convert())[0]["x"]["quantization"]
     assert scale == pytest.approx(100 / 255, rel=0.01)
-    assert converter.reports["serving_default"]["calibration_items"] == 300
+    assert converter.reports["serving_default"]["calibration_samples"] == 300
 
 
 def with_nan():
@@ -288,6 +288,18 @@ def test_a_quantization_aware_model_keeps_its_scales(dataset):
     assert "DEQUANTIZE" in operator_names(partly.convert())
     with pytest.raises(octavo.UnsupportedError, match="FULLY_CONNECTED"):
         configured(partly, supported_ops=INT8_OPS).convert()
+
+
+@pytest.mark.parametrize("activation", [tf.nn.softmax, tf.sigmoid, tf.tanh])
+def test_trained_scales_are_completed_with_those_that_tflite_prescribes(activation):
+    def function(x):
+        return activation(trained_with_scales(x))
+
+    settings = integer_only(tf.int8) | {"representative_dataset": None}
+    content = from_function(function, [None, 6], **settings).convert()
+    assert tensor_types(content, rank=2) == {"int8"}
+    x = normal(9, 6)
+    assert sqnr(run_real(content, {"x": x})["output_0"], function(x)) > 35
 
 
 def test_a_collapse_falls_back_to_float_or_is_an_error():

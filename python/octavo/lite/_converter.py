@@ -151,6 +151,8 @@ class TFLiteConverter:
     ) -> Model:
         """The model with the integer activations, inputs and outputs that are asked for, if any."""
         if model._native.has_scales():
+            if recipe.optimize:
+                model = Model(model._native.with_fixed_scales())
             _require_trained_scales(model, recipe, samples is not None)
         elif samples is not None:
             options = self._quantize_options()
