@@ -36,9 +36,10 @@ from processes import progress
 from report import Row, machine, sentence, table
 
 # A model that is refused for one of these is reported, and is not a failure: loops and branches,
-# recurrent layers, a detector's last step, and dropout that was left in.
+# recurrent layers, detection ops, and dropout that was left in.
 EXCUSED_OPS = re.compile(
-    r"\b(If|Loop|Scan|While|Enter|\w*LSTM|GRU|RNN|TFLite_Detection_PostProcess|RandomUniform)\b"
+    r"\b(If|Loop|Scan|While|TensorArrayV3|\w*LSTM|GRU|RNN"
+    r"|TFLite_Detection_PostProcess|CropAndResize|RandomUniform)\b"
 )
 
 

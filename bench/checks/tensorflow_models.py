@@ -11,7 +11,7 @@ from catalog import KerasFiles
 from checks.findings import MIN_FLOAT_DB, Findings
 from checks.inputs import tensorflow_samples
 from checks.oracles import expected_outputs
-from checks.written import Trial, check_float_model, check_quantized_file
+from checks.written import FloatModelChecks, Trial, check_quantized_file
 from engines import open_litert
 from lite import interpreter
 from report import Outputs, sqnr
@@ -83,7 +83,7 @@ def examine_file(_name: str, path: Path, args: argparse.Namespace, findings: Fin
             expected = expected_outputs(path, trial.calls, outputs, args.cache)
         match_framework(trial, expected)
         calibration = calls("calibration", args.samples)
-        check_float_model(trial, expected, calibration, "full", folder in MLPERF_TINY)
+        FloatModelChecks(trial, expected, calibration, "full").check_all(folder in MLPERF_TINY)
 
 
 def examine_family(_name: str, path: Path, args: argparse.Namespace, findings: Findings) -> None:
@@ -97,4 +97,5 @@ def examine_family(_name: str, path: Path, args: argparse.Namespace, findings: F
         match_framework(trial, expected)
         if path == files.saved_model:
             samples = spread(list(np.load(files.calibration)[:, None]), args.samples)
-            check_float_model(trial, expected, calls_of(model, samples), "fast", micro=False)
+            checks = FloatModelChecks(trial, expected, calls_of(model, samples), "fast")
+            checks.check_all(micro=False)

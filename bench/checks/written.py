@@ -1,9 +1,9 @@
 """Each kind of file that Octavo writes must mean the same to other engines as to Octavo's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import onnx
 
@@ -86,52 +86,69 @@ def logits_of(file: Path, folder: Path) -> Path | None:
     return cut_before_softmax(file, folder / f"logits-of-{file.name}")
 
 
-def check_float_model(
-    trial: Trial, expected: Outputs, calibration: list[Feeds], effort: str, micro: bool
-) -> None:
-    findings, folder = trial.findings, trial.folder
-    expected_logits: Outputs = []
+@dataclass
+class FloatModelChecks:
+    trial: Trial
+    expected: Outputs
+    calibration: list[Feeds]
+    effort: str
+    expected_logits: Outputs = ()
+    lowest_db: float = EXACT_DB  # of any file so far, against float
 
-    def check(file: Path, least_db: float, yardstick_db: float | None = None) -> None:
-        found = trial.check_file(file.name, file, expected, yardstick_db)
-        lowest[file.name] = found
-        if yardstick_db is not None and expected_logits and (cut := logits_of(file, folder)):
-            found = trial.check_file(file.name, cut, expected_logits, yardstick_db)
-            lowest[file.name] = min(found, lowest[file.name])
-        findings.require(f"{file.name} to float", f"{file.name} against float", found, least_db)
+    def check(self, file: Path, least_db: float, yardstick_db: float | None = None) -> None:
+        trial, name = self.trial, file.name
+        found = trial.check_file(name, file, self.expected, yardstick_db)
+        self.lowest_db = min(self.lowest_db, found)
+        if yardstick_db is not None and (cut := logits_of(file, trial.folder)):
+            found = trial.check_file(name, cut, self.expected_logits, yardstick_db)
+            self.lowest_db = min(self.lowest_db, found)
+        trial.findings.require(f"{name} to float", f"{name} against float", found, least_db)
 
-    lowest: dict[str, float] = {}
-    with findings.attempting("float.tflite"):
-        file = trial.write("float.tflite", trial.model)
-        check(file, MIN_FLOAT_DB)
-        findings.require_fast_kernels(file.name, file, trial.calls[0])
-        if cut := logits_of(file, folder):
-            expected_logits = trial.outputs(open_litert(cut, 1, {}), None)
-    with findings.attempting("fp16.tflite"):
-        check(trial.write("fp16.tflite", trial.model, "fp16"), MIN_FP16_DB)
-    with findings.attempting("float.onnx"):
-        check(trial.write("float.onnx", trial.model), MIN_FLOAT_DB)
+    def check_floats(self) -> None:
+        trial, findings = self.trial, self.trial.findings
+        with findings.attempting("float.tflite"):
+            file = trial.write("float.tflite", trial.model)
+            self.check(file, MIN_FLOAT_DB)
+            findings.require_fast_kernels(file.name, file, trial.calls[0])
+            if cut := logits_of(file, trial.folder):
+                self.expected_logits = trial.outputs(open_litert(cut, 1, {}), None)
+        with findings.attempting("fp16.tflite"):
+            self.check(trial.write("fp16.tflite", trial.model, "fp16"), MIN_FP16_DB)
+        with findings.attempting("float.onnx"):
+            self.check(trial.write("float.onnx", trial.model), MIN_FLOAT_DB)
 
-    recipes: dict[str, dict[str, Any]] = {
-        "int8.tflite": {"target": "tflite"},
-        "ports.tflite": {"target": "tflite", "io": "int8", "min_sqnr": 0},
-        "int8.onnx": {},
-    }
-    if micro:
-        recipes["micro.tflite"] = {"target": "tflite-micro"}
-    for name, options in recipes.items():
-        with findings.attempting(name):
-            small = octavo.quantize(trial.model, calibration, effort=effort, **options)
-            check(trial.write(name, small), MIN_INT8_DB, EXACT_DB)
-            if name == "int8.tflite":
-                findings.require_fast_kernels(name, folder / name, trial.calls[0])
-    # LiteRT rounds the activations of such a file as it runs, which Octavo does not.
-    with findings.attempting("dynamic.tflite"):
-        file = trial.write("dynamic.tflite", trial.model, "int8")
-        check(file, MIN_INT8_DB, min(lowest.values(), default=EXACT_DB))
+    def check_integer_ports(self, quantize: Callable[..., octavo.Model]) -> None:
+        trial, name = self.trial, "ports.tflite"
+        try:
+            self.check(trial.write(name, quantize()), MIN_INT8_DB, EXACT_DB)
+        except octavo.Error as error:
+            if "--split-outputs" not in str(error):
+                raise
+            # The float model has no such outputs, so the engines are only held to each other.
+            file = trial.folder / name
+            quantize(split_outputs=True).save(file)
+            match_litert(trial, name, file)
+
+    def check_all(self, micro: bool) -> None:
+        trial, findings = self.trial, self.trial.findings
+        quantize = partial(octavo.quantize, trial.model, self.calibration, effort=self.effort)
+        self.check_floats()
+        targets = {"int8.tflite": "tflite", "int8.onnx": "onnx"}
+        for name, target in (targets | ({"micro.tflite": "tflite-micro"} if micro else {})).items():
+            with findings.attempting(name):
+                file = trial.write(name, quantize(target=target))
+                self.check(file, MIN_INT8_DB, EXACT_DB)
+                if target == "tflite":
+                    findings.require_fast_kernels(name, file, trial.calls[0])
+        with findings.attempting("ports.tflite"):
+            self.check_integer_ports(partial(quantize, target="tflite", io="int8", min_sqnr=0))
+        # LiteRT rounds the activations of such a file as it runs, which Octavo does not.
+        with findings.attempting("dynamic.tflite"):
+            file = trial.write("dynamic.tflite", trial.model, "int8")
+            self.check(file, MIN_INT8_DB, self.lowest_db)
 
 
-def match_litert(trial: Trial, file: Path) -> tuple[Outputs, float]:
+def match_litert(trial: Trial, key: str, file: Path) -> tuple[Outputs, float]:
     """Octavo's outputs for a quantized file, and the SQNR that it had to reach.
 
     With no float model, the yardstick is how closely LiteRT's own kernels match each other.
@@ -141,14 +158,14 @@ def match_litert(trial: Trial, file: Path) -> tuple[Outputs, float]:
     theirs = trial.other_engines(file, ports, micro=False)
     fast, reference = theirs.values()
     least_db = least_int8_db(sqnr(fast[: len(reference)], reference))
-    trial.compare("source", file, ours, theirs, least_db)
+    trial.compare(key, file, ours, theirs, least_db)
     return ours, least_db
 
 
 def check_quantized_file(trial: Trial, source: Path) -> None:
-    ours, least_db = match_litert(trial, source)
+    ours, least_db = match_litert(trial, "source", source)
     if cut := logits_of(source, trial.folder):
-        match_litert(trial, cut)
+        match_litert(trial, "source", cut)
     for name in ("int8.tflite", "int8.onnx"):
         with trial.findings.attempting(name):
             file = trial.write(name, trial.model)
