@@ -181,6 +181,9 @@ MOVEMENT = {
         lambda x: [tf.slice(x, [1, 0, 2], [-1, 3, 2]), tf.slice(x, [0, 1, 0], tf.shape(x) - 1)],
         CUBE,
     ),
+    "crop of an open batch": Case(
+        lambda x: tf.slice(x, [0, 1, 0], [tf.shape(x)[0], 2, -1]), CUBE, becomes="Slice"
+    ),
     "computed bounds": Case(
         lambda x, n: [x[n[0]], x[:, n[1] :], x[..., n[2] :: -1], tf.slice(x, [0, 1, 0], n // 9)],
         CUBE,
@@ -382,6 +385,10 @@ REDUCTIONS = {
         ],
         CUBE,
     ),
+    "attention scores": Case(
+        lambda x: tf.einsum("aec,abc->abe", x[:, 1:], x), CUBE, becomes="Slice MatMul"
+    ),
+    "projection": Case(lambda x: tf.einsum("abc,cd->abd", x, FILTER[0, 0, :5]), CUBE, becomes="MatMul"),
     "widening product": Case(
         lambda x: tf.matmul(x, x, transpose_b=True, output_type=tf.int32),
         (SIGNED * 10).astype(np.int8)[None],

@@ -28,20 +28,24 @@ Term sizes_for_each_axis(Term x, Term operand, std::string_view what) {
 /// The bounds of one Slice, gathered axis by axis.
 class Bounds {
  public:
+  explicit Bounds(Term x) : x_(x) {}
+
   void add(int axis, Term begin, Term end, int64_t step) {
-    if (step == 1 && known_int(begin) == 0 && known_int(end) == kPastLast) return;
+    const bool to_the_end = known_int(end) == kPastLast || known_int(end - x_.size(axis)) == 0;
+    if (step == 1 && known_int(begin) == 0 && to_the_end) return;
     axes_.push_back(axis);
     begins_.push_back(begin);
     ends_.push_back(end);
     steps_.push_back(step);
   }
 
-  Term cut(Term x) const {
-    if (axes_.empty()) return x;
-    return x.apply(op::Slice{axes_}, {concat(begins_), concat(ends_), x.ints(steps_)});
+  Term cut() const {
+    if (axes_.empty()) return x_;
+    return x_.apply(op::Slice{axes_}, {concat(begins_), concat(ends_), x_.ints(steps_)});
   }
 
  private:
+  Term x_;
   std::vector<int> axes_;
   Terms begins_;
   Terms ends_;
@@ -108,7 +112,7 @@ Term strided_slice(Term x, Term begin, Term end, Term strides, const SliceMasks&
   if (spare < 0 || std::popcount(ellipsis) > 1) {
     fail("its {} bounds do not suit {}", count, to_string(x.fact()));
   }
-  Bounds bounds;
+  Bounds bounds(x);
   std::vector<int> dropped;
   std::vector<int> added;
   int axis = 0;
@@ -130,13 +134,13 @@ Term strided_slice(Term x, Term begin, Term end, Term strides, const SliceMasks&
       ++axis;
     }
   }
-  return bounds.cut(x).squeeze(dropped).unsqueeze(added);
+  return bounds.cut().squeeze(dropped).unsqueeze(added);
 }
 
 Term slice(Term x, Term begin, Term size) {
   begin = sizes_for_each_axis(x, begin, "a beginning");
   size = sizes_for_each_axis(x, size, "a size");
-  Bounds bounds;
+  Bounds bounds(x);
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Term first = entry(begin, axis);
     const Term length = entry(size, axis);
@@ -147,15 +151,15 @@ Term slice(Term x, Term begin, Term size) {
     }
     bounds.add(axis, first, end, 1);
   }
-  return bounds.cut(x);
+  return bounds.cut();
 }
 
 Term reverse(Term x, const std::vector<int64_t>& axes) {
-  Bounds bounds;
+  Bounds bounds(x);
   for (const int axis : resolve_axes(axes, x.rank())) {
     bounds.add(axis, x.ints({-1}), x.ints({kBeforeFirst}), -1);
   }
-  return bounds.cut(x);
+  return bounds.cut();
 }
 
 Term pack(const Terms& parts, int64_t axis) {

@@ -6,6 +6,7 @@
 
 #include "octavo/base/error.h"
 #include "octavo/formats/common/axes.h"
+#include "octavo/passes/query.h"
 
 namespace octavo::recipes {
 namespace {
@@ -69,6 +70,11 @@ Labelled contract(const Labelled& a, const Labelled& b, const std::string& neede
   const std::string inner = filter(shared, needed, false);
   const std::string rows = filter(filter(a.labels, shared, false), needed, true);
   const std::string columns = filter(filter(b.labels, shared, false), needed, true);
+  // Where the result wants the columns first, exchanging the operands saves transposing it.
+  if (!rows.empty() && !columns.empty() && needed.find(columns[0]) < needed.find(rows[0]) &&
+      !is_stored(b.term.builder().graph(), b.term.id())) {
+    return contract(b, a, needed);
+  }
   const Term left = arrange(a, batch + rows + inner);
   const Term right = arrange(b, batch + inner + columns);
   const auto first = static_cast<int>(batch.size());
@@ -77,8 +83,12 @@ Labelled contract(const Labelled& a, const Labelled& b, const std::string& neede
   const auto as_matrices = [&](Term x, int split) {
     return merge_axes(merge_axes(x, split, x.rank()), first, split);
   };
-  Term product = multiply(as_matrices(left, rows_end), as_matrices(right, inner_end));
-  if (rows.size() != 1 || columns.size() != 1) {
+  // One matrix multiplies rows along any number of axes.
+  const bool rows_stay = batch.empty() && !rows.empty();
+  Term product =
+      multiply(rows_stay ? merge_axes(left, rows_end, left.rank()) : as_matrices(left, rows_end),
+               as_matrices(right, inner_end));
+  if ((rows.size() != 1 && !rows_stay) || columns.size() != 1) {
     const Term shape = concat({product.sizes(0, first), left.sizes(first, rows_end),
                                right.sizes(inner_end, right.rank())});
     product = product.apply(op::Reshape{.allow_zero = true}, {shape});

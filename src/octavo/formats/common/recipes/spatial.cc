@@ -120,15 +120,16 @@ std::optional<float> exact_scale(Term size, Term wanted) {
 /// where a position falls exactly between two inputs.
 Term nearest_indices(Term size, Term wanted, const Resizing& resizing) {
   const Term outputs = range(wanted.like(0), wanted, wanted.like(1));
-  const auto span = [&](Term length) {
-    return (resizing.align_corners ? length - 1 : length).cast(DType::Float64);
-  };
-  // In float32, a rule could turn the division into a product that rounds otherwise.
-  const Term scale =
-      (span(size) / span(wanted).unary(UnaryKind::Clip, 1, 0x1p31F)).cast(DType::Float32);
-  Term position = (outputs.cast(DType::Float32) + (resizing.half_pixel_centers ? 0.5 : 0)) * scale;
-  if (resizing.align_corners) position = position.cast(DType::Float64) + 0.5;
-  return position.cast(DType::Int64).binary(BinaryKind::Min, size - 1);
+  const double ends = resizing.align_corners ? 1 : 0;
+  // At least 1, and computed if the size is: dividing by a constant may become a product.
+  const Term gaps =
+      (wanted - ends).binary(BinaryKind::Max, size.binary(BinaryKind::Min, size.like(1)));
+  const Term scale = (size - ends).cast(DType::Float32) / gaps.cast(DType::Float32);
+  const Term position =
+      (outputs.cast(DType::Float32) + (resizing.half_pixel_centers ? 0.5 : 0)) * scale;
+  const Term index = resizing.align_corners ? ((position * 2).cast(DType::Int64) + 1) / 2
+                                            : position.cast(DType::Int64);
+  return index.binary(BinaryKind::Min, size - 1);
 }
 
 /// Whether `resize` takes the same neighbours along `axis` as TensorFlow does.
