@@ -595,6 +595,13 @@ def quantized_depthwise(x):
     return tf.nn.depthwise_conv2d(x, weights, [1, 1, 1, 1], "SAME")
 
 
+def quantized_dilation(x):
+    snap = partial(QUANTIZER.fake_quant_with_min_max_args, min=-16, max=15.875)
+    blocks = snap(tf.space_to_batch(x, [2, 2], [[1, 2], [2, 2]]))
+    convolved = snap(tf.nn.conv2d(blocks, FILTER, 1, "VALID"))
+    return tf.batch_to_space(convolved, [2, 2], [[0, 1], [0, 0]])
+
+
 TIES = np.arange(-12, 12, dtype=np.float32).reshape(4, 6) / 2
 
 QUANTIZED = {
@@ -612,6 +619,7 @@ QUANTIZED = {
         ],
         ROWS,
     ),
+    "quantized dilation": Case(quantized_dilation, IMAGE, becomes="Conv"),
     "quantized depthwise weights": Case(quantized_depthwise, IMAGE),
 }
 
