@@ -376,6 +376,7 @@ REDUCTIONS = {
             tf.matmul(x[0], x[1], transpose_a=True),
             tf.matmul(x[0], x[1], transpose_b=True),
             tf.matmul(x, normal(5, 2)),
+            tf.matmul(x[0], normal(5, 2), b_is_sparse=True),
             tf.matmul(x[:, None], x, adjoint_a=True),
             tf.matmul(x, tf.transpose(x, [0, 2, 1]), adjoint_a=True, adjoint_b=True),
             tf.tensordot(x, normal(5, 2, 3), 1),
@@ -388,7 +389,9 @@ REDUCTIONS = {
     "attention scores": Case(
         lambda x: tf.einsum("aec,abc->abe", x[:, 1:], x), CUBE, becomes="Slice MatMul"
     ),
-    "projection": Case(lambda x: tf.einsum("abc,cd->abd", x, FILTER[0, 0, :5]), CUBE, becomes="MatMul"),
+    "projection": Case(
+        lambda x: tf.einsum("abc,cd->abd", x, FILTER[0, 0, :5]), CUBE, becomes="MatMul"
+    ),
     "widening product": Case(
         lambda x: tf.matmul(x, x, transpose_b=True, output_type=tf.int32),
         (SIGNED * 10).astype(np.int8)[None],
@@ -509,9 +512,7 @@ SPATIAL = {
     ),
     "transpose to a computed shape": Case(doubled, IMAGE, becomes="ConvTranspose"),
     "fused convolution": Case(
-        lambda x: fused(
-            "_FusedConv2D", x, FILTER, BIAS, b"Elu", **UNIT_WINDOW, **ONE_OPERAND
-        ),
+        lambda x: fused("_FusedConv2D", x, FILTER, BIAS, b"Elu", **UNIT_WINDOW, **ONE_OPERAND),
         IMAGE,
         reference=lambda x: tf.nn.elu(tf.nn.conv2d(x, FILTER, 1, "SAME") + BIAS),
     ),
@@ -549,6 +550,27 @@ SPATIAL = {
     "bicubic": Case(partial(resizes, raw.ResizeBicubic), IMAGE, tolerance=5e-3),
     "upsampling": Case(
         lambda x: tf.image.resize(x, tf.shape(x)[1:3] * 2, "nearest"), IMAGE, becomes="Resize"
+    ),
+    "other filters": Case(
+        lambda x: [
+            tf.image.resize(x, size, method, antialias=antialias)
+            for method in ("area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")
+            for size in [(4, 13), (9, 3)]
+            for antialias in (False, True)
+        ],
+        IMAGE,
+        most_open="batch",
+    ),
+    "area with aligned corners": Case(
+        lambda x: each("ResizeArea", x, (4, 13), True), IMAGE, most_open="batch"
+    ),
+    "scaling and translation": Case(
+        lambda x: [
+            call("ScaleAndTranslate", x, (7, 9), (0.6, 1.7), (1.2, -2.3), kernel)
+            for kernel in ("lanczos1", "triangle", "keyscubic")
+        ],
+        IMAGE,
+        most_open="batch",
     ),
     "antialiasing": Case(
         lambda x: [tf.image.resize(x, (4, 13), m, antialias=True) for m in ("bilinear", "bicubic")],

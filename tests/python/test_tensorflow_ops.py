@@ -181,7 +181,7 @@ REFUSALS = {
         lambda x: tf.quantization.quantize_and_dequantize_v2(x, 0.0, 0.0),
         "range_given=True",
     ),
-    "lanczos": (lambda x: tf.image.resize(x, (3, 3), "lanczos3"), "lanczos3"),
+    "computed area": (lambda x: tf.image.resize(x, tf.argsort(x[0, 0, 0])[:2], "area"), "constant"),
     "truncating cast": (lambda x: raw.Cast(x=x, DstT=tf.bfloat16, Truncate=True), "Truncate"),
     "other diagonal": (lambda x: tf.linalg.diag(x, k=1), "main diagonal"),
     "grouped transpose": (
@@ -201,7 +201,7 @@ def test_what_is_not_honoured_is_refused(freeze, name):
 def test_the_manual_lists_every_op():
     root = Path(__file__).parents[2]
     sources = (root / "src/octavo/formats/tensorflow/ops").glob("*.cc")
-    table = {op for path in sources for op in re.findall(r'\{"(\w+)", ', path.read_text())}
+    table = {op for path in sources for op in re.findall(r'\{"(\w+)", \w', path.read_text())}
     manual = set(re.findall(r"\w+", (root / "docs/tensorflow-ops.md").read_text()))
     assert len(table) > 100
     assert table <= manual

@@ -24,6 +24,7 @@ OpTable indexing_ops();
 OpTable movement_ops();
 OpTable quantized_ops();
 OpTable reduction_ops();
+OpTable resizing_ops();
 OpTable spatial_ops();
 
 // Shared by several families.

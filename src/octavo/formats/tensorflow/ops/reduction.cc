@@ -40,9 +40,8 @@ Term softmax(Term x) {
 }
 
 Terms matmul(NodeReader& node) {
-  // These only say that the product is part of a gradient.
-  node.ignore("grad_a");
-  node.ignore("grad_b");
+  // These only say that the product is part of a gradient, or that many elements are 0.
+  for (const char* hint : {"grad_a", "grad_b", "a_is_sparse", "b_is_sparse"}) node.ignore(hint);
   return {recipes::batch_matmul(node.input(0), node.input(1), node.flag("transpose_a"),
                                 node.flag("transpose_b"))};
 }
@@ -141,6 +140,7 @@ OpTable reduction_ops() {
       {"Min", reduce<Kind::Min>},
       {"Prod", reduce<Kind::Product>},
       {"Softmax", of_one<softmax<false>>},
+      {"SparseMatMul", matmul},
       {"Sum", reduce<Kind::Sum>},
       {"_FusedMatMul", fused_matmul},
   };

@@ -1,10 +1,6 @@
 #include "octavo/formats/common/recipes/spatial.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "octavo/formats/tensorflow/ops/ops.h"
-#include "octavo/tensor/elements.h"
 
 namespace octavo::tensorflow {
 namespace {
@@ -145,42 +141,6 @@ Terms local_response_norm(NodeReader& node) {
                                        node.real("beta", 0.5F))};
 }
 
-template <op::Interpolation How>
-Terms resize(NodeReader& node) {
-  return {recipes::resize(node.input(0), node.input(1),
-                          {How, node.flag("align_corners"), node.flag("half_pixel_centers")})};
-}
-
-/// Whether a ScaleAndTranslate maps the whole input to the whole output, as in tf.image.resize.
-bool only_resizes(const NodeReader& node) {
-  const Term wanted = node.input(1).cast(DType::Float32);
-  const Term scale = node.input(2);
-  const Tensor* shift = node.input(3).constant();
-  const Tensor* error =
-      ((scale * node.input(0).sizes(1, 3).cast(DType::Float32) / wanted) - 1).constant();
-  const auto is_zero = [](const Tensor* values) {
-    return values != nullptr && std::ranges::all_of(to_vector<float>(*values), [](float value) {
-             return std::abs(value) < 1e-6F;
-           });
-  };
-  return is_zero(shift) && is_zero(error);
-}
-
-Terms scale_and_translate(NodeReader& node) {
-  const std::string_view kernel = node.text("kernel_type", "lanczos3");
-  if (kernel != "triangle" && kernel != "keyscubic") {
-    unsupported("the {} filter is not supported; resize with bilinear or bicubic", kernel);
-  }
-  if (!only_resizes(node)) {
-    unsupported("it must resize the whole image between fixed sizes; pin them with --shape");
-  }
-  return {recipes::resize(
-      node.input(0), node.input(1),
-      {.interpolation = kernel == "triangle" ? op::Interpolation::Linear : op::Interpolation::Cubic,
-       .half_pixel_centers = true,
-       .antialias = node.flag("antialias", true)})};
-}
-
 }  // namespace
 
 OpTable spatial_ops() {
@@ -199,10 +159,6 @@ OpTable spatial_ops() {
       {"MaxPool", pool<op::Pool::Kind::Max>},
       {"MaxPool3D", pool<op::Pool::Kind::Max>},
       {"MaxPoolV2", max_pool_v2},
-      {"ResizeBicubic", resize<op::Interpolation::Cubic>},
-      {"ResizeBilinear", resize<op::Interpolation::Linear>},
-      {"ResizeNearestNeighbor", resize<op::Interpolation::Nearest>},
-      {"ScaleAndTranslate", scale_and_translate},
       {"_FusedConv2D", fused_conv},
       {"_FusedDepthwiseConv2dNative", fused_depthwise_conv},
   };
