@@ -1,7 +1,7 @@
 octavo_require(CLI11 "libcli11-dev" CONFIG)
 
 # A library, since the Python package's `octavo` command runs the same code.
-add_library(octavo_cli STATIC arguments.cc commands.cc reports.cc signals.cc terminal.cc
+add_library(octavo_cli STATIC arguments.cc call.cc commands.cc reports.cc signals.cc terminal.cc
   values.cc)
 target_link_libraries(octavo_cli PUBLIC octavo_api PRIVATE CLI11::CLI11)
 target_include_directories(octavo_cli INTERFACE ${PROJECT_SOURCE_DIR})

@@ -128,6 +128,12 @@ void add_load_options(CommandLine& line, Arguments& arguments) {
             arguments.allow_code);
 }
 
+/// For the commands that have no data to set inputs with.
+void add_constant_option(CommandLine& line, LoadOptions& load) {
+  line.repeatable("--set", "NAME=VALUE", "Make a TensorFlow graph's input a constant",
+                  assigned_in(load.set, "is_training=false", parse_scalar));
+}
+
 void add_output_options(CommandLine& line, Arguments& arguments, int oldest_opset) {
   line.value("-o,--output", "OUT", "The .onnx or .tflite file to write (required)",
              text_into(arguments.out))
@@ -256,6 +262,7 @@ void add_bench(CommandLine& line, Arguments& arguments) {
   add_resource_options(line, options.resources);
   add_precision_option(line, options.resources);
   add_load_options(line, arguments);
+  add_constant_option(line, arguments.load);
 }
 
 void add_inspect(CommandLine& line, Arguments& arguments) {
@@ -266,6 +273,7 @@ void add_inspect(CommandLine& line, Arguments& arguments) {
              parsed_into(arguments.resources.device, parse_device));
   add_precision_option(line, arguments.resources);
   add_load_options(line, arguments);
+  add_constant_option(line, arguments.load);
 }
 
 void add_convert(CommandLine& line, Arguments& arguments) {
@@ -277,6 +285,7 @@ void add_convert(CommandLine& line, Arguments& arguments) {
              parsed_into(arguments.save.weights, parse_weights));
   add_io_option(line, arguments.recipe, "For a quantized model. Default: as they are");
   add_load_options(line, arguments);
+  add_constant_option(line, arguments.load);
 }
 
 /// Makes "--mean 1 2 3" mean "--mean 1,2,3". A greedy option would swallow a MODEL after it.

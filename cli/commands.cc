@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "arguments.h"
+#include "call.h"
 #include "octavo/api/files.h"
 #include "octavo/api/json.h"
 #include "octavo/base/error.h"
@@ -44,23 +45,6 @@ void refuse_overwriting_inputs(const Arguments& arguments) {
   if (arguments.eval_data) refuse(*arguments.eval_data, "data");
 }
 
-/// A command line, and what its command works with.
-struct Call {
-  const Arguments& arguments;
-  const Loader& load_keras;
-  Progress progress;
-
-  bool needs_keras(const std::filesystem::path& path) const {
-    return load_keras && is_keras_file(path);
-  }
-  Model load(const std::filesystem::path& path, const LoadOptions& options) const {
-    return needs_keras(path) ? load_keras(path, options, arguments.allow_code)
-                             : octavo::load(path, options);
-  }
-  Model load() const { return load(arguments.model, arguments.load); }
-  Data data() const { return {arguments.data, arguments.data_options}; }
-};
-
 void require_output(const Arguments& arguments) {
   without_interruption([&] { require_savable(arguments.out, arguments.save); });
 }
@@ -74,10 +58,10 @@ std::vector<std::string> unchosen_signatures(const Arguments& arguments) {
   return keys;
 }
 
-Model load_for_saving(const Call& call) {
-  require_output(call.arguments);
+Model load_for_saving(Call& call) {
+  require_output(call.arguments());
   Model model = call.load();
-  if (const size_t count = unchosen_signatures(call.arguments).size(); count > 0) {
+  if (const size_t count = unchosen_signatures(call.arguments()).size(); count > 0) {
     print_message(fmt::format(
         "octavo: taking '{}' of the model's {} signatures; --signature chooses another\n",
         kDefaultSignature, count));
@@ -90,13 +74,14 @@ std::string save(const Arguments& arguments, const Model& model) {
   return show_output(arguments);
 }
 
-std::string quantize_command(const Call& call) {
-  const Arguments& arguments = call.arguments;
+std::string quantize_command(Call& call) {
+  const Arguments& arguments = call.arguments();
   QuantizeOptions options{arguments.recipe, arguments.eval_data, arguments.resources,
-                          call.progress};
+                          call.progress()};
   options.recipe.target =
       arguments.target.value_or(is_tflite_name(arguments.out) ? "tflite" : "onnx");
-  const Model model = quantize(load_for_saving(call), call.data(), options);
+  const Model source = load_for_saving(call);
+  const Model model = quantize(source, call.data(source.inputs()), options);
   const std::string saved = save(arguments, model);
   if (arguments.json) return report_json(model);
   return to_text(model.report().value()) + integer_ports(model) + saved;
@@ -108,8 +93,8 @@ Model with_io(const Arguments& arguments, const Model& model) {
 }
 
 /// A .tflite can hold every signature of the source.
-std::string convert_signatures(const Call& call, const std::vector<std::string>& keys) {
-  const Arguments& arguments = call.arguments;
+std::string convert_signatures(Call& call, const std::vector<std::string>& keys) {
+  const Arguments& arguments = call.arguments();
   require_output(arguments);
   std::vector<std::pair<std::string, Model>> models;
   LoadOptions options = arguments.load;
@@ -127,8 +112,8 @@ std::string convert_signatures(const Call& call, const std::vector<std::string>&
   return arguments.json ? to_json(shown, /*with_graph=*/false) : show_output(arguments);
 }
 
-std::string convert_command(const Call& call) {
-  const Arguments& arguments = call.arguments;
+std::string convert_command(Call& call) {
+  const Arguments& arguments = call.arguments();
   if (is_tflite_name(arguments.out)) {
     const std::vector<std::string> keys = unchosen_signatures(arguments);
     if (!keys.empty()) return convert_signatures(call, keys);
@@ -138,17 +123,18 @@ std::string convert_command(const Call& call) {
   return arguments.json ? to_json(model, /*with_graph=*/false) : integer_ports(model) + saved;
 }
 
-std::string run_command(const Call& call) {
-  const Arguments& arguments = call.arguments;
+std::string run_command(Call& call) {
+  const Arguments& arguments = call.arguments();
   const Engine engine(call.load(), arguments.resources);
   RunResult result;
-  without_interruption(
-      [&] { result = run_to_file(engine, call.data(), arguments.out, call.progress); });
+  without_interruption([&] {
+    result = run_to_file(engine, call.data(engine.inputs()), arguments.out, call.progress());
+  });
   return show(arguments, result) + show_output(arguments);
 }
 
-std::string eval_command(const Call& call) {
-  const Arguments& arguments = call.arguments;
+std::string eval_command(Call& call) {
+  const Arguments& arguments = call.arguments();
   // --signature is for whichever of the two models has signatures.
   const auto load_beside = [&](const std::filesystem::path& path,
                                const std::filesystem::path& other) {
@@ -159,22 +145,22 @@ std::string eval_command(const Call& call) {
     return call.load(path, load);
   };
   const Model model = load_beside(arguments.model, arguments.against.value_or(arguments.model));
-  EvaluateOptions options{.resources = arguments.resources, .progress = call.progress};
+  EvaluateOptions options{.resources = arguments.resources, .progress = call.progress()};
   if (arguments.against) options.against = load_beside(*arguments.against, arguments.model);
-  return show(arguments, evaluate(model, call.data(), options));
+  return show(arguments, evaluate(model, call.data(model.inputs()), options));
 }
 
-std::string bench_command(const Call& call) {
-  const Arguments& arguments = call.arguments;
+std::string bench_command(Call& call) {
+  const Arguments& arguments = call.arguments();
   BenchmarkOptions options = arguments.benchmark;
   options.load = arguments.load;
-  options.progress = call.progress;
+  options.progress = call.progress();
   return show(arguments, call.needs_keras(arguments.model) ? benchmark(call.load(), options)
                                                            : benchmark(arguments.model, options));
 }
 
-std::string inspect_command(const Call& call) {
-  const Arguments& arguments = call.arguments;
+std::string inspect_command(Call& call) {
+  const Arguments& arguments = call.arguments();
   const Model model = call.load();
   const Resources& resources = arguments.resources;
   std::optional<DeviceMap> devices;
@@ -196,7 +182,7 @@ std::string execute(const Arguments& arguments, const Loader& load_keras) {
     throw_if_interrupted();
     display.update(stage, done, total);
   };
-  const Call call{arguments, load_keras, progress};
+  Call call(arguments, load_keras, progress);
   switch (arguments.command) {
     case Command::Quantize: return quantize_command(call);
     case Command::Convert: return convert_command(call);

@@ -46,6 +46,11 @@ double parse_number(std::string_view text) {
   return *value;
 }
 
+double parse_scalar(std::string_view text) {
+  if (text == "true" || text == "True") return 1;
+  return text == "false" || text == "False" ? 0 : parse_number(text);
+}
+
 std::vector<float> parse_numbers(std::string_view text) {
   std::vector<float> numbers;
   for (const std::string& piece : split(text, ", []()")) {

@@ -15,6 +15,8 @@ namespace octavo::cli {
 /// In decimal, whatever zeros it starts with.
 int64_t parse_integer(std::string_view text, int64_t least, int64_t most);
 double parse_number(std::string_view text);
+/// A number, or true or false.
+double parse_scalar(std::string_view text);
 /// Numbers between commas or spaces, in brackets or not.
 std::vector<float> parse_numbers(std::string_view text);
 /// The words between commas.

@@ -111,6 +111,8 @@ struct LoadOptions {
   std::vector<std::string> outputs;
   /// Of a SavedModel or a .tflite. Default: "serving_default", or the only one.
   std::string signature;
+  /// Inputs of a TensorFlow graph to replace by constants, such as `is_training` and `keep_prob`.
+  std::map<std::string, double> set;
 };
 
 /// Reads a .onnx, a .tflite, a SavedModel folder or a frozen .pb, and simplifies its graph. Nodes

@@ -82,8 +82,9 @@ int run_command(const Names& words, nb::handle load_keras) {
 void bind_options(nb::module_& module) {
   nb::class_<LoadOptions>(module, "LoadOptions")
       .def("__init__", [](LoadOptions* self, const std::map<std::string, Shape>& shapes,
-                          const Names& inputs, const Names& outputs, const std::string& signature) {
-        new (self) LoadOptions{shapes, inputs, outputs, signature};
+                          const Names& inputs, const Names& outputs, const std::string& signature,
+                          const std::map<std::string, double>& set) {
+        new (self) LoadOptions{shapes, inputs, outputs, signature, set};
       });
   nb::class_<SaveOptions>(module, "SaveOptions")
       .def(

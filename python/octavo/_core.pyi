@@ -32,7 +32,13 @@ class Recipe:
 
 class LoadOptions:
     def __init__(
-        self, shapes: dict[str, list[int]], inputs: list[str], outputs: list[str], signature: str, /
+        self,
+        shapes: dict[str, list[int]],
+        inputs: list[str],
+        outputs: list[str],
+        signature: str,
+        set: dict[str, float],
+        /,
     ) -> None: ...
 
 class SaveOptions:

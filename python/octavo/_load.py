@@ -39,6 +39,7 @@ def load(
     shape: Mapping[str, Sequence[int | None]] | None = None,
     inputs: str | Iterable[str] = (),
     outputs: str | Iterable[str] = (),
+    set: Mapping[str, float] | None = None,
     example_inputs: object = None,
     custom_objects: Mapping[str, object] | None = None,
     allow_code: bool = False,
@@ -51,12 +52,15 @@ def load(
         signature: Of a SavedModel or a .tflite. Default: "serving_default", or the only one.
         shape: Sizes for inputs, by name, in place of open ones. None or -1 leaves one open.
         inputs, outputs: The names of the tensors at which to cut the graph.
+        set: Inputs of a TensorFlow graph to make constants, such as {"is_training": False}.
         example_inputs: What to call a framework's model with, if it does not know its inputs. A
             tuple holds several arguments.
         custom_objects: By name, the classes and functions of yours that a Keras file refers to.
         allow_code: Let a Keras file run the code that it holds or names. Only for a trusted file.
     """
-    options = _core.LoadOptions(_shapes(shape), as_list(inputs), as_list(outputs), signature or "")
+    options = _core.LoadOptions(
+        _shapes(shape), as_list(inputs), as_list(outputs), signature or "", dict(set or {})
+    )
     if not isinstance(path, str | bytes | os.PathLike):
         from octavo._frameworks import in_memory
 

@@ -8,7 +8,7 @@ from tensorflow.python.framework import convert_to_constants, function
 from tensorflow.python.ops import control_flow_ops
 
 import octavo
-from helpers import normal
+from helpers import command_error, normal, run_command
 from tensorflow_files import (
     assert_gives,
     assert_matches_graph,
@@ -447,8 +447,33 @@ def test_a_write_behind_a_control_edge_is_refused(tmp_path):
     assert refused(save_session(tmp_path / "model", build))["AssignAdd"].name == "count"
 
 
-def test_dropout_with_an_input_for_its_rate_is_refused(tmp_path):
-    def build():
-        v1.nn.dropout(placeholder(), keep_prob=placeholder([], "keep_prob"))
+def floor_dropout(x, keep_prob):
+    return x / keep_prob * tf.floor(keep_prob + v1.random_uniform(tf.shape(x)))
 
-    assert "dropout" in refused(save_graph(tmp_path / "model.pb", build))["RandomUniform"].reason
+
+@pytest.mark.parametrize("dropout", [v1.nn.dropout, floor_dropout])
+def test_dropout_is_refused_unless_it_is_set_to_keep_everything(tmp_path, dropout):
+    def build():
+        tf.exp(dropout(placeholder(), keep_prob=placeholder([], "keep_prob")), name="y")
+
+    path = save_graph(tmp_path / "model.pb", build)
+    for settings in ({}, {"keep_prob": 0.99}):
+        assert "--set keep_prob=1" in refused(path, set=settings)["RandomUniform"].reason
+    engine = octavo.Engine(octavo.load(path, set={"keep_prob": 1}))
+    np.testing.assert_allclose(engine.run(X)["y"], np.exp(X["x"]), 1e-6)
+
+
+def test_an_input_that_is_set_chooses_its_branch(tmp_path, old_control_flow):
+    def build():
+        x, training = placeholder(), placeholder(None, "training", tf.bool)
+        tf.identity(tf.cond(training, lambda: tf.nn.dropout(x, 0.5), lambda: x * 3), "y")
+
+    path = save_graph(tmp_path / "model.pb", build)
+    np.save(tmp_path / "x.npy", X["x"])
+    run = ["run", path, "--outputs", "y", "--data", tmp_path / "x.npy", "-o", tmp_path / "y.npz"]
+    run_command(*run, "--set", "training=false")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["y"], X["x"] * 3)
+    assert "RandomUniform" in command_error(*run, "--set", "training=true")
+    for settings, part in [({"training": 0.5}, "bool"), ({"train": 0}, "'training'")]:
+        with pytest.raises(octavo.InputError, match=part):
+            octavo.load(path, set=settings)

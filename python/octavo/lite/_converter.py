@@ -91,7 +91,7 @@ class TFLiteConverter:
         """With the weights that the model has when `convert` is called."""
         if keras_model.package_of(model) is None:
             raise InputError(f"expected a Keras model, found a {type(model).__name__}")
-        options = _core.LoadOptions({}, [], [], "")
+        options = _core.LoadOptions({}, [], [], "", {})
         return cls(
             {_DEFAULT_KEY: lambda: Model(keras_model.load(model, options, None, as_exported=True))}
         )

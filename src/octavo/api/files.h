@@ -1,4 +1,4 @@
-// What a path holds, going by its name.
+// What a path holds.
 #pragma once
 
 #include <filesystem>
@@ -11,6 +11,9 @@ std::string suffix_of(const std::filesystem::path& path);
 
 /// Whether only Keras itself can load it.
 bool is_keras_file(const std::filesystem::path& path);
+
+/// Whether it is a SavedModel or a frozen graph. Throws InputError if it cannot be read.
+bool is_tensorflow_graph(const std::filesystem::path& path);
 
 bool is_tflite_name(const std::filesystem::path& path);
 

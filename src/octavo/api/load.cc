@@ -55,7 +55,7 @@ auto read_as(std::string_view kind, const fs::path& path, const Read& read) {
 }
 
 tensorflow::ReadOptions for_tensorflow(const LoadOptions& options) {
-  return {options.shapes, options.signature, options.inputs, options.outputs};
+  return {options.shapes, options.signature, options.inputs, options.outputs, options.set};
 }
 
 Graph read_graph(const fs::path& path, const LoadOptions& options) {
@@ -66,7 +66,13 @@ Graph read_graph(const fs::path& path, const LoadOptions& options) {
     if (options.signature.empty()) return;
     with_context(quoted(path), [&] { choose_signature({}, options.signature); });
   };
-  switch (format_of(path)) {
+  const Format format = format_of(path);
+  if (!options.set.empty() && (format == Format::Onnx || format == Format::Tflite)) {
+    fail(
+        "{}: only a TensorFlow graph's inputs can become constants; set '{}' with the data instead",
+        quoted(path), options.set.begin()->first);
+  }
+  switch (format) {
     case Format::Onnx:
       refuse_signature();
       return cut_as_asked(
@@ -103,6 +109,11 @@ Model load(const fs::path& path, const LoadOptions& options) {
 
 Model load_function(const tensorflow::Function& function, const LoadOptions& options) {
   return Model(simplify(tensorflow::read_function(function, for_tensorflow(options))));
+}
+
+bool is_tensorflow_graph(const fs::path& path) {
+  const Format format = format_of(path);
+  return format == Format::SavedModel || format == Format::FrozenGraph;
 }
 
 std::vector<std::string> signatures(const fs::path& path) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "octavo/base/names.h"
 #include "octavo/formats/tensorflow/border.h"
 #include "octavo/formats/tensorflow/declarations.h"
 #include "octavo/ir/verify.h"
@@ -96,8 +97,11 @@ DType file_type(const FlatGraph& graph, const NamedTensor& tensor, DType compute
 /// One reading of the model, into a graph of its own.
 class Reading {
  public:
-  Reading(const FlatGraph& graph, const Weights& weights, const PinnedShapes& shapes)
-      : graph_(graph), shapes_(shapes), importer_(graph, weights, builder_) {}
+  Reading(const FlatGraph& graph, const Weights& weights, const ReadOptions& options)
+      : graph_(graph),
+        shapes_(options.shapes),
+        set_(options.set),
+        importer_(graph, weights, builder_) {}
 
   /// `computed` has what tensors were found to be before the model was cut there.
   void add_input(const NamedTensor& input, const std::map<Edge, TensorInfo>& computed) {
@@ -105,6 +109,10 @@ class Reading {
       const auto found = computed.find(input.edge);
       const bool is_computed = found != computed.end();
       const DType dtype = is_computed ? found->second.dtype : type_of(input);
+      if (const auto value = set_.find(input.name); value != set_.end()) {
+        importer_.feed(input.edge, {fixed_input(input, widened(dtype), value->second)});
+        return;
+      }
       const Shape shape =
           input_shape(input.name, is_computed ? found->second.shape : shape_of(input), shapes_);
       const ValueId value = builder_.graph().add_input(input.name, dtype, shape);
@@ -151,6 +159,25 @@ class Reading {
   }
 
  private:
+  /// An input that has no shape is a scalar.
+  ValueId fixed_input(const NamedTensor& input, DType dtype, double value) {
+    const Tensor given = Tensor::scalar(value);
+    const Tensor scalar = cast(given, dtype);
+    if (!is_float(dtype) && cast(scalar, DType::Float64) != given) {
+      fail("it is {}, so it cannot be set to {}", to_string(dtype), value);
+    }
+    const Shape declared =
+        input.shape.value_or(declared_shape(graph_, input.edge).value_or(Shape{}));
+    const Shape shape = input_shape(input.name, declared, shapes_);
+    if (std::ranges::count(shape, kOpen) > 0) {
+      fail("it is {}, so one value does not tell its size; pin that with --shape",
+           to_string(shape));
+    }
+    builder_.set_scope(input.name);
+    const Term constant(builder_, builder_.constant(scalar));
+    return constant.expand(constant.ints(shape)).id();
+  }
+
   DType type_of(const NamedTensor& input) const {
     const Step& step = graph_[input.edge.step];
     int64_t code = input.type_code;
@@ -182,6 +209,7 @@ class Reading {
 
   const FlatGraph& graph_;
   const PinnedShapes& shapes_;
+  const std::map<std::string, double>& set_;
   Builder builder_;
   Importer importer_;
 };
@@ -224,14 +252,19 @@ Graph import_model(FlatGraph& graph, const Border& border, const Weights& weight
     }
   }
   require_known_inputs(options.shapes, names);
+  for (const auto& [name, value] : options.set) {
+    if (std::ranges::count(names, name) == 0) {
+      fail("there is no input '{}' to set; the nearest are {}", name, nearest_names(name, names));
+    }
+  }
   std::map<Edge, TensorInfo> computed;
   {
-    Reading before(graph, weights, options.shapes);
+    Reading before(graph, weights, options);
     for (const NamedTensor& input : former_inputs) before.add_input(input, {});
     computed = before.compute(inner_cuts);
   }
 
-  Reading reading(graph, weights, options.shapes);
+  Reading reading(graph, weights, options);
   for (const NamedTensor& input : inputs) reading.add_input(input, computed);
   Graph result = reading.finish(outputs);
   require_input_shapes(result);

@@ -298,14 +298,46 @@ void Importer::finish_merge(StepId id) {
     if (condition) live.push_back(*condition);
     refuse(id, live,
            "its condition must be a constant; if that depends on sizes, pin them with --shape, and "
-           "if it is an input such as is_training, export the model with it fixed");
+           "if it is an input, fix that, as in --set is_training=false");
   }
+}
+
+bool Importer::finish_noise(StepId id, const std::vector<Binding>& inputs) {
+  const Step& step = graph_[id];
+  const std::string_view op = step.node->op;
+  const auto refuse_as = [&](const Noise& noise, std::string_view reason) {
+    refuse(id, inputs, reason);
+    outcomes_[id].outputs.front().noise = noise;
+    return true;
+  };
+  if (op == "RandomUniform" && inputs.size() == 1 && inputs.front().is_known &&
+      find_dtype(declared_type(*step.node)) == DType::Float32) {
+    return refuse_as({loaded(inputs.front()).value}, why_unsupported(op));
+  }
+  if (inputs.empty() || inputs.size() > 2) return false;
+  const bool is_first = inputs.front().noise.has_value();
+  const std::optional<Noise>& noise = (is_first ? inputs.front() : inputs.back()).noise;
+  if (!noise) return false;
+  const Tensor* other =
+      builder_.graph().constant(loaded(is_first ? inputs.back() : inputs.front()).value);
+  std::optional<double> constant;
+  if (other != nullptr && other->rank() == 0) constant = to_vector<double>(*other).front();
+  if (const auto moved = constant ? moved_noise(op, *noise, *constant) : std::nullopt) {
+    return refuse_as(*moved, "");
+  }
+  const auto result = is_first ? certain_result(op, *noise, constant) : std::nullopt;
+  if (!result) return false;
+  builder_.set_scope(step.name);
+  const Term shape = Term(builder_, noise->shape).cast(DType::Int64);
+  outcomes_[id].outputs = {{shape.tensor(*result).expand(shape).id()}};
+  return true;
 }
 
 void Importer::finish_compute(StepId id) {
   const Step& step = graph_[id];
   const std::string_view op = step.node->op;
   std::vector<Binding> inputs = inputs_of(step);
+  if (finish_noise(id, inputs)) return;
   if (find_op(op_on_value(op)) == nullptr) {
     const bool may_write = std::ranges::any_of(inputs, &Binding::is_handle);
     if (may_write && op != "VarIsInitializedOp") writes_.push_back(id);

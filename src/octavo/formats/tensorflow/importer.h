@@ -7,6 +7,7 @@
 
 #include "octavo/formats/common/term.h"
 #include "octavo/formats/tensorflow/flat_graph.h"
+#include "octavo/formats/tensorflow/noise.h"
 #include "octavo/formats/tensorflow/tensors.h"
 #include "octavo/formats/tensorflow/variables.h"
 
@@ -28,8 +29,9 @@ struct Binding {
   ValueId value = kNone;
   /// In place of `value`: a constant or variable, which is read only if an op needs it.
   StepId stored = kNone;
-  bool is_known = true;    ///< False for the result of an Opaque node: its Fact is a guess.
-  bool is_handle = false;  ///< A resource variable itself, through which an op could write it.
+  bool is_known = true;        ///< False for the result of an Opaque node: its Fact is a guess.
+  bool is_handle = false;      ///< A resource variable itself, through which an op could write it.
+  std::optional<Noise> noise;  ///< What is known of an Opaque node's random numbers.
 };
 
 /// Translates, on demand, the steps that a tensor depends on.
@@ -77,6 +79,8 @@ class Importer {
   void finish_switch(StepId id);
   void finish_merge(StepId id);
   void finish_compute(StepId id);
+  /// Whether the step makes or takes noise in a way that can be followed.
+  bool finish_noise(StepId id, const std::vector<Binding>& inputs);
   std::vector<Binding> translate(const Step& step, const std::vector<Binding>& inputs);
 
   Binding add_opaque(Edge edge, const std::vector<Binding>& inputs, std::string_view reason);

@@ -20,6 +20,7 @@ struct ReadOptions {
   /// unreadable, and a frozen graph does not say what its outputs are.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  std::map<std::string, double> set;  ///< Inputs to read as constants.
 };
 
 /// The keys of the signatures that can be served.
