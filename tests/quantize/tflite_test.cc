@@ -1,6 +1,7 @@
 // The targets with integer operators, and integer inputs and outputs.
 #include "octavo/passes/query.h"
 #include "octavo/quantize/border.h"
+#include "octavo/quantize/equalize.h"
 #include "octavo/quantize/quantize.h"
 #include "octavo/quantize/scores.h"
 #include "octavo/quantize/weights_only.h"
@@ -176,15 +177,68 @@ TEST(Tflite, StrictListsEveryOpWithoutAnIntegerFormBeforeReadingData) {
               throws_with("int8 or uint8", "found int16"));
 }
 
-TEST(Tflite, FallsBackToFloatLayersAtTheFloor) {
+/// Two layers that cancel, with channels of very different sizes in what `middle` works on.
+Net with_uneven_channels(const std::function<ValueId(Net&, ValueId)>& middle) {
   Net net;
-  const Tensor uneven = Tensor::of<float>({2, 2}, {1000, 0, 0, 1});
-  const Tensor undo = Tensor::of<float>({2, 2}, {0.001F, 0, 0, 1});
-  const ValueId x = net.dense("first", net.input({16, 8}), 2);
-  net.output(net.dense("last", net.dense("undo", net.dense("uneven", x, uneven), undo)));
-  EXPECT_THAT(run(net, lite()).report.float_layers,
+  const auto scale = [&](const char* name, ValueId x, const std::vector<float>& weights) {
+    return net.add(op::Conv{Window::dense({1, 1}), 4},
+                   {x, net.add_constant(Tensor::of({4, 1, 1, 1}, weights))}, name);
+  };
+  const ValueId x = scale("uneven", net.conv("first", net.input({1, 3, 8, 8})), {1000, 4, 4, 4});
+  net.output(net.conv("last", scale("undo", middle(net, x), {0.004F, 1, 1, 1})));
+  return net;
+}
+
+TEST(Tflite, EqualizesChannelsThroughEveryOpThatKeepsAFactor) {
+  const std::vector<std::function<ValueId(Net&, ValueId)>> middles = {
+      [](Net& net, ValueId x) { return net.max_pool("pool", net.relu("relu", x)); },
+      [](Net& net, ValueId x) { return net.sum("sum", net.relu("relu", x), x); },
+      [](Net& net, ValueId x) { return net.unary("f", U::HardSwish, x); },
+      [](Net& net, ValueId x) { return net.unary("f", U::Silu, x); }};
+  for (size_t i = 0; i < middles.size(); ++i) {
+    EXPECT_GT(run(with_uneven_channels(middles[i]), lite(true)).report.check.worst_sqnr(), 28) << i;
+  }
+}
+
+TEST(Tflite, EqualizingKeepsTheResultsOnItsSamples) {
+  Net net;
+  const auto layer = [&](ValueId x, int64_t channels, int64_t groups = 1) {
+    Tensor weights =
+        net.constant(net.random({channels, net.fact(x).shape()[1] / groups, 1, 1}))->clone();
+    for (float& weight : weights.values<float>().first(weights.size() / channels)) weight *= 30;
+    return net.add(op::Conv{Window::dense({1, 1}), groups}, {x, net.add_constant(weights)});
+  };
+  const ValueId stem = net.unary("f", U::HardSwish, layer(net.input({1, 3, 4, 4}), 4));
+  const ValueId padded =
+      net.add(op::Pad{}, {stem, net.ints({0, 1, 0, 0, 0, 3, 0, 0}), net.scalar(0)});
+  const ValueId joined = net.add(op::Concat{1}, {layer(stem, 4, 2), layer(stem, 4, 4)});
+  const ValueId maps = net.relu("relu", net.sum("sum", padded, joined));
+  const ValueId mean = net.add(op::Reduce{op::Reduce::Kind::Mean, {2, 3}}, {maps});
+  const ValueId gate = net.add(op::Unary::relu(), {layer(mean, 8)});
+  const ValueId gated = layer(net.product("gated", maps, gate), 6);
+  net.output(net.dense("fc", net.add(op::Transpose{{0, 2, 3, 1}}, {gated})));
+
+  const SampleList samples(net, 32);
+  ThreadPool pool(2);
+  const Graph equalized = equalize(net, samples, {pool, {}}).value_or(Graph());
+  ASSERT_EQ(equalized.nodes().size(), net.nodes().size() + 3);
+  const std::vector<Tensor> x = samples.at(0).inputs;
+  EXPECT_GT(Energy::of(reference::run(equalized, x)[0], reference::run(net, x)[0]).sqnr(), 100);
+}
+
+TEST(Tflite, FallsBackToFloatLayersAtTheFloor) {
+  const Net model =
+      with_uneven_channels([](Net& net, ValueId x) { return net.unary("f", U::Gelu, x); });
+  EXPECT_THAT(run(model, lite()).report.float_layers,
               ElementsAre(Field(&FloatLayer::name, "uneven"), Field(&FloatLayer::name, "undo")));
-  EXPECT_THAT([&] { run(net, lite(true)); }, throws_with("strict", "does the most harm"));
+  EXPECT_THAT([&] { run(model, lite(true)); }, throws_with("strict", "does the most harm"));
+}
+
+TEST(Tflite, AModelWithNoLayerIsIntegerWhereItCanBe) {
+  Net net;
+  const ValueId x = net.input({1, 64});
+  net.output(net.unary("tanh", U::Tanh, net.sum("twice", x, x)));
+  EXPECT_EQ(outline(run(net, lite()).graph), "Add Tanh");
 }
 
 TEST(IntegerPorts, GiveTheResultsOfFloatOnesForEveryTarget) {

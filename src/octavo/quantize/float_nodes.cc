@@ -45,11 +45,11 @@ int64_t FloatNodes::integer_layers() const {
   return count;
 }
 
-void FloatNodes::require_allowed(bool strict) const {
+void FloatNodes::require_allowed(bool strict, const Placement& placement) const {
   std::string list;
   for (const FloatLayer& layer : layers())
     list += fmt::format("\n  '{}': {}", layer.name, layer.reason);
-  if (integer_layers() == 0) {
+  if (integer_layers() == 0 && placement.operators.empty()) {
     fail("there is nothing to quantize: {}",
          list.empty() ? "the model has no Conv, ConvTranspose or MatMul with constant weights"
                       : "every layer would stay in float" + list);

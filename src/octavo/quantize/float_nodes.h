@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "octavo/quantize/layers.h"
+#include "octavo/quantize/placement.h"
 #include "octavo/quantize/report.h"
 
 namespace octavo::quantizer {
@@ -25,8 +25,9 @@ class FloatNodes {
   /// How many of the graph's layers are left.
   int64_t integer_layers() const;
 
-  /// Throws InputError if no layer is left or, with `strict`, if any is in float.
-  void require_allowed(bool strict) const;
+  /// Throws InputError if `placement`, which is for these nodes, leaves no layer and no operator to
+  /// quantize or, with `strict`, if any layer is in float.
+  void require_allowed(bool strict, const Placement& placement) const;
 
  private:
   const Graph& graph_;

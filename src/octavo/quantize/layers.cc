@@ -75,6 +75,25 @@ int channel_axis(const Graph& graph, const Node& layer) {
   return layout_of(layer.op) == Layout::ChannelsFirst ? 1 : graph.fact(layer.output()).rank() - 1;
 }
 
+ValueId add_channel_layer(Builder& builder, ValueId x, const std::vector<float>& weights,
+                          const std::vector<float>& bias, Layout layout) {
+  const auto channels = std::ssize(weights);
+  return builder.add(op::Conv{Window::dense({1, 1}), channels, layout},
+                     {x, builder.constant(Tensor::of({channels, 1, 1, 1}, weights)),
+                      builder.constant(Tensor::vector(bias))});
+}
+
+size_t add_channel_output(Graph& graph, op::Reduce::Kind kind, ValueId value, int channels) {
+  op::Reduce reduce{kind, {}, true};
+  for (int axis = 0; axis < graph.fact(value).rank(); ++axis) {
+    if (axis != channels) reduce.axes.push_back(axis);
+  }
+  const size_t index = graph.outputs().size();
+  const std::string name = fmt::format("octavo/channels/{}", index);
+  graph.add_output(name, graph.add(reduce, {value}, name));
+  return index;
+}
+
 NodeSet nodes_matching(const Graph& graph, const std::string& pattern) {
   NodeSet matches;
   std::vector<std::string> names;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "octavo/ir/graph.h"
+#include "octavo/passes/builder.h"
 #include "octavo/quantize/target.h"
 
 namespace octavo::quantizer {
@@ -27,6 +27,14 @@ std::vector<bool> leads_to_layer(const Graph& graph);
 
 /// The axis of channels in a layer's output and, if it has an integer form, in its input.
 int channel_axis(const Graph& graph, const Node& layer);
+
+/// Adds x * weights + bias as a depthwise Conv. x has four axes, and the lists an entry for each of
+/// its channels.
+ValueId add_channel_layer(Builder& builder, ValueId x, const std::vector<float>& weights,
+                          const std::vector<float>& bias, Layout layout);
+
+/// Adds an output that reduces the value over all but its axis of channels, and gives its index.
+size_t add_channel_output(Graph& graph, op::Reduce::Kind kind, ValueId value, int channels);
 
 /// The nodes whose names are, or match, a shell pattern. Throws InputError, with the nearest names,
 /// if there is none.

@@ -236,7 +236,9 @@ class OperatorPlacer {
 Placement place_operators(const Graph& graph, const Target& target, const NodeSet& in_float,
                           bool strict) {
   OperatorPlacer placer(graph, target, in_float);
-  strict ? placer.take_all() : placer.take_those_between_layers();
+  const bool has_layers =
+      std::ranges::any_of(graph.nodes(), [&](const Node& node) { return is_layer(graph, node); });
+  strict || !has_layers ? placer.take_all() : placer.take_those_between_layers();
   return placer.placement();
 }
 

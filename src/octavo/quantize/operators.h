@@ -5,7 +5,7 @@
 //
 // Every reader of an integer operator's result reads it rounded. The ops between layers are integer
 // operators, except the target's coarse ones and a transformer's residual stream. With `strict`,
-// all ops are.
+// or if there are no layers, all ops are that can be.
 #pragma once
 
 #include "octavo/quantize/placement.h"

@@ -130,11 +130,10 @@ Graph with_depthwise_scales(const Graph& graph) {
     const std::vector<float> bias =
         by_channel(formula->shift.value_or(Tensor::scalar(0.0F)), x, layout);
     if (x.rank() != 4 || weights.empty() || bias.empty()) continue;
-    const auto channels = std::ssize(weights);
-    copier.copy(
-        node, op::Conv{Window::dense({1, 1}), channels, layout},
-        {copier.mapped(formula->x), copier.constant(Tensor::of({channels, 1, 1, 1}, weights)),
-         copier.constant(Tensor::vector(bias))});
+    const ValueId layer =
+        add_channel_layer(copier, copier.mapped(formula->x), weights, bias, layout);
+    copier.graph().rename(layer, graph.value(node.output()).name);
+    copier.map(node.output(), layer);
   }
   return copier.finish();
 }
@@ -152,7 +151,15 @@ Graph prepare(const Graph& graph, const Target& target, const Demands& demands) 
   Graph result = with_float32_ports(with_float_weights(graph), demands);
   // Weights that stay float may have had others folded into them, so 16 bits no longer hold them.
   result.metadata.erase(kWeightsKey);
-  if (!target.integer_operators) return result;
+  if (!target.integer_operators) {
+    // ONNX is channels-first, and a writer's transposes would part layers from their Dequantize.
+    const auto is_last = [](const Node& node) {
+      return layout_of(node.op) == Layout::ChannelsLast;
+    };
+    return std::ranges::any_of(result.nodes(), is_last)
+               ? convert_layout(result, Layout::ChannelsFirst)
+               : result;
+  }
   std::vector<Rule> rules = {as_product};
   if (target.is_wide()) rules.push_back(for_wide_activations);
   result = spell_out_functions(rewrite(result, rules), [&](const Node& node) {

@@ -8,6 +8,7 @@
 #include "octavo/ir/verify.h"
 #include "octavo/quantize/border.h"
 #include "octavo/quantize/comparison.h"
+#include "octavo/quantize/equalize.h"
 #include "octavo/quantize/fallback.h"
 #include "octavo/quantize/float_nodes.h"
 #include "octavo/quantize/operators.h"
@@ -46,7 +47,8 @@ Graph admit(const Graph& source, const Options& options) {
   require_supported(source);
   Graph graph = prepare(source, target, demands);
   if (demands.strict && target.integer_operators) require_integer_forms(graph, target);
-  FloatNodes(graph, target, options.keep_float).require_allowed(demands.strict);
+  const FloatNodes in_float(graph, target, options.keep_float);
+  in_float.require_allowed(demands.strict, place(graph, target, in_float.nodes(), demands));
   return graph;
 }
 
@@ -55,16 +57,23 @@ class Quantizer {
  public:
   Quantizer(const Graph& graph, const Options& options, const data::Samples& calibration,
             const Job& job)
-      : graph_(graph),
-        options_(options),
+      : options_(options),
         target_(find_target(options.target, options.activations)),
         demands_(demands_of(options)),
         job_(job),
-        in_float_(graph, target_, options.keep_float),
-        placement_(place(graph, target_, in_float_.nodes(), demands_)),
-        reference_(compile_reference()),
-        statistics_(collect(reference_.plan, probes_, calibration, job)) {
-    count_constants(graph, placement_, statistics_);
+        equalized_(target_.integer_operators && !target_.is_wide()
+                       ? equalize(graph, calibration, job)
+                       : std::nullopt),
+        graph_(equalized_ ? *equalized_ : graph),
+        in_float_(graph_, target_, options.keep_float),
+        placement_(place(graph_, target_, in_float_.nodes(), demands_)),
+        reference_(compile_with_probes()),
+        statistics_(collect(reference_->plan, probes_, calibration, job)) {
+    if (equalized_) {
+      reference_.reset();
+      reference_ = make_subject(graph, {.device = job.device});
+    }
+    count_constants(graph_, placement_, statistics_);
     keep_in_float(layers_without_range(), "its input was zero in every calibration sample");
   }
 
@@ -80,12 +89,12 @@ class Quantizer {
   }
 
   void choose_tuning(const data::Samples& calibration) {
-    tuning_.method = methods().front();
+    tuning_ = {methods().front(), target_.integer_operators};
     if (options_.effort == Effort::Full) tune(calibration);
   }
 
   Result check(const data::Samples& samples, Labels labels) {
-    Comparison comparison(&reference_, samples, labels);
+    Comparison comparison(&*reference_, samples, labels);
     const auto build_and_check = [&] {
       Result result{build(placement_)};
       result.report = {tuning_.method, statistics_.items, in_float_.integer_layers(),
@@ -120,13 +129,14 @@ class Quantizer {
     return {Method::Mse, Method::Percentile, Method::MinMax};
   }
 
-  /// One float plan serves calibration and every comparison.
-  Subject compile_reference() {
+  /// One float plan serves calibration and every comparison, unless channels were equalized.
+  Subject compile_with_probes() {
     Graph instrumented = graph_;
     probes_ = add_probes(instrumented, placement_,
                          minds_output_parts() ? OutputParts::values(graph_) : std::set<ValueId>());
     Taps taps = add_taps(instrumented);
-    if (options_.effort == Effort::Full) add_mean_probes(instrumented, placement_, probes_);
+    if (options_.effort == Effort::Full || target_.integer_operators)
+      add_mean_probes(instrumented, placement_, probes_);
     return {std::move(taps), compile_for(instrumented, {.device = job_.device})};
   }
 
@@ -145,8 +155,8 @@ class Quantizer {
 
   void keep_in_float(const NodeSet& nodes, const std::string& reason) {
     in_float_.add(nodes, reason);
-    in_float_.require_allowed(demands_.strict);
     placement_ = place(graph_, target_, in_float_.nodes(), demands_);
+    in_float_.require_allowed(demands_.strict, placement_);
   }
 
   Graph build(const Placement& placement) const {
@@ -165,11 +175,23 @@ class Quantizer {
     return options_.min_sqnr == 0 || check.worst_sqnr() >= options_.min_sqnr;
   }
 
+  /// The few scores of a keyword spotter, say, would make a choice from 16 samples a toss-up.
+  int64_t tuning_samples() const {
+    constexpr int64_t kFewElements = 256;
+    const auto is_small = [](const TensorInfo& output) {
+      Shape shape = output.shape;
+      if (!shape.empty()) shape[0] = 1;
+      return std::ranges::count(shape, kOpen) == 0 && element_count(shape) < kFewElements;
+    };
+    return target_.integer_operators && std::ranges::all_of(graph_.output_infos(), is_small) ? 128
+                                                                                             : 16;
+  }
+
   /// Keeps each choice that lowers the output's noise on some of the calibration samples.
   void tune(const data::Samples& calibration) {
-    constexpr int64_t kSamples = 16;
-    const auto samples = data::subset(calibration, data::spread(calibration.size(), kSamples));
-    Comparison comparison(&reference_, *samples);
+    const auto samples =
+        data::subset(calibration, data::spread(calibration.size(), tuning_samples()));
+    Comparison comparison(&*reference_, *samples);
 
     Tuning best;
     double least = HUGE_VAL;
@@ -193,7 +215,7 @@ class Quantizer {
     const auto trials = std::min<int64_t>(std::ssize(placement_.weighted), kMostHarmTrials);
     const auto samples =
         data::subset(check_samples, data::spread(check_samples.size(), kRuns / trials));
-    Comparison comparison(&reference_, *samples);
+    Comparison comparison(&*reference_, *samples);
     int64_t done = 0;
     std::vector<NodeId> ranked = rank_by_harm(placement_.weighted, [&](const NodeSet& layers) {
       job_.report("ranking layers", done++, trials);
@@ -209,6 +231,7 @@ class Quantizer {
                  Comparison& comparison) {
     constexpr std::string_view kAdvice =
         "Check that the data is typical and rightly preprocessed, or lower min_sqnr";
+    if (placement_.weighted.empty()) fail("{}. {}", shortfall, kAdvice);
     const std::vector<NodeId> ranked = rank_layers(samples);
     if (demands_.strict) {
       fail("{}, and strict allows no float layer; {} does the most harm. {}", shortfall,
@@ -227,15 +250,16 @@ class Quantizer {
                                      options_.min_sqnr));
   }
 
-  const Graph& graph_;
   const Options& options_;
   const Target& target_;
   Demands demands_;
   Job job_;
+  std::optional<Graph> equalized_;
+  const Graph& graph_;
   FloatNodes in_float_;
   Placement placement_;
   Probes probes_;
-  Subject reference_;
+  std::optional<Subject> reference_;
   Statistics statistics_;
   Tuning tuning_;
 };

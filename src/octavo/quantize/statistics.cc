@@ -163,15 +163,9 @@ void add_mean_probes(Graph& graph, const Placement& placement, Probes& probes) {
     if (!layer.is<op::Conv, op::MatMul>()) continue;
     const ValueId input = layer.inputs[0];
     const int channels = channel_axis(graph, layer);
-    const auto [output, is_new] = outputs.try_emplace({input, channels}, graph.outputs().size());
+    const auto [output, is_new] = outputs.try_emplace({input, channels});
+    if (is_new) output->second = add_channel_output(graph, op::Reduce::Kind::Mean, input, channels);
     probes.mean_outputs[id] = output->second;
-    if (!is_new) continue;
-    op::Reduce mean{op::Reduce::Kind::Mean, {}, true};
-    for (int axis = 0; axis < graph.fact(input).rank(); ++axis) {
-      if (axis != channels) mean.axes.push_back(axis);
-    }
-    const std::string name = fmt::format("octavo/mean/{}", output->second);
-    graph.add_output(name, graph.add(mean, {input}, name));
   }
 }
 
