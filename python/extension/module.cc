@@ -105,7 +105,8 @@ void bind_options(nb::module_& module) {
              const std::string& effort, std::optional<int64_t> samples, double min_sqnr,
              const std::vector<std::string>& keep_float, bool strict,
              const std::string& activations, const std::optional<std::string>& input_type,
-             const std::optional<std::string>& output_type, bool split_outputs) {
+             const std::optional<std::string>& output_type, bool split_outputs,
+             bool floats_inside) {
             new (self) quantizer::Options{.target = target,
                                           .method = quantizer::parse_method(method),
                                           .effort = quantizer::parse_effort(effort),
@@ -116,11 +117,13 @@ void bind_options(nb::module_& module) {
                                           .activations = quantizer::parse_activations(activations),
                                           .input_type = to_io(input_type),
                                           .output_type = to_io(output_type),
-                                          .split_outputs = split_outputs};
+                                          .split_outputs = split_outputs,
+                                          .floats_inside = floats_inside};
           },
           nb::arg("target"), nb::arg("method"), nb::arg("effort"), nb::arg("samples").none(),
           nb::arg("min_sqnr"), nb::arg("keep_float"), nb::arg("strict"), nb::arg("activations"),
-          nb::arg("input_type").none(), nb::arg("output_type").none(), nb::arg("split_outputs"));
+          nb::arg("input_type").none(), nb::arg("output_type").none(), nb::arg("split_outputs"),
+          nb::arg("floats_inside"));
 }
 
 void bind_engine(nb::module_& module) {

@@ -28,6 +28,7 @@ class Recipe:
         input_type: str | None,
         output_type: str | None,
         split_outputs: bool,
+        floats_inside: bool,
     ) -> None: ...
 
 class LoadOptions:

@@ -28,6 +28,7 @@ def quantize(
     input_type: str | None = None,
     output_type: str | None = None,
     split_outputs: bool = False,
+    floats_inside: bool = False,
     method: str = "auto",
     effort: str = "full",
     keep_float: str | Iterable[str] = (),
@@ -54,6 +55,7 @@ def quantize(
         input_type, output_type: Each overrides `io` for one end.
         split_outputs: Give each part of a concatenated output an output of its own, if the parts
             cannot share a scale.
+        floats_inside: Integer inputs and outputs do not imply `strict`.
         method: How ranges are chosen: "auto", "minmax", "percentile" or "mse".
         effort: "fast" for ranges only, or "full" for all accuracy recovery.
         keep_float: Shell patterns for the names of layers to leave in float.
@@ -75,6 +77,7 @@ def quantize(
         input_type or io,
         output_type or io,
         split_outputs,
+        floats_inside,
     )
     return Model(
         _core.quantize(

@@ -127,6 +127,19 @@ def test_the_recipes_of_the_guide(settings, port_type, image_types, least_sqnr, 
     assert sqnr(run_real(content, {"image": IMAGES[:4]})["output_0"], cnn(IMAGES[:4])) > least_sqnr
 
 
+@pytest.mark.parametrize(("last", "floats"), [(tf.nn.softmax, set()), (tf.sin, {"float32"})])
+def test_integer_ports_leave_in_float_only_what_has_no_integer_form(last, floats):
+    def function(x):
+        return last(x @ normal(6, 4, scale=0.3))
+
+    x = normal(64, 6)
+    settings = integer_only(tf.int8) | {"representative_dataset": iter([[x]]), "supported_ops": []}
+    content = from_function(function, [None, 6], **settings).convert()
+    assert tensor_types(content, rank=2) == {"int8"} | floats
+    assert [port["dtype"] for end in ports(content) for port in end.values()] == [np.int8] * 2
+    assert sqnr(run_real(content, {"x": x})["output_0"], function(x)) > 28
+
+
 def test_every_form_of_dataset_and_tensorflows_own_names_give_the_same_file(convert):
     def reusing_one_buffer():
         buffer = np.empty_like(IMAGES[:1])

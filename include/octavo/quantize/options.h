@@ -53,6 +53,8 @@ struct Options {
   std::optional<Io> output_type;
   /// Give each part of a concatenated output an output of its own, if they cannot share a scale.
   bool split_outputs = false;
+  /// Integer inputs and outputs do not imply `strict`: floats may lie between them.
+  bool floats_inside = false;
 };
 
 }  // namespace octavo::quantizer

@@ -34,7 +34,7 @@ def _naming(key: str, keys: list[str]) -> Iterator[None]:
 class TFLiteConverter:
     """Makes a .tflite as `tf.lite.TFLiteConverter` does. Use one of the `from_` methods.
 
-    `convert` raises an error for any setting that it does not honour. These attributes are Octavo's:
+    `convert` refuses any setting that it does not honour. These attributes are Octavo's:
 
     Attributes:
         effort, method, min_sqnr, keep_float, split_outputs, threads: Those of `octavo.quantize`,
@@ -154,30 +154,38 @@ class TFLiteConverter:
             if recipe.optimize:
                 model = Model(model._native.with_fixed_scales())
             _require_trained_scales(model, recipe, samples is not None)
-        elif samples is not None:
-            options = self._quantize_options()
-            # Integer ports make `quantize` strict, and TensorFlow lets floats lie between them.
-            if recipe.integer_only:
-                options.update(input_type=recipe.input_type, output_type=recipe.output_type)
-            model = quantize(
-                model,
-                samples.all,
-                samples=_EVERY_SAMPLE,
-                eval_data=samples.checked,
-                target="tflite",
-                activations=recipe.activations,
-                strict=recipe.integer_only,
-                **options,
-            )
-            if recipe.integer_only:
+            if not recipe.has_integer_ports:
                 return model
-        elif recipe.needs_scales:
+            return model.with_io(input_type=recipe.input_type, output_type=recipe.output_type)
+        if samples is not None:
+            return self._calibrated(model, recipe, samples)
+        if recipe.needs_scales:
             raise InputError(
                 "integer operators, inputs and outputs need scales; set representative_dataset"
             )
-        if not recipe.has_integer_ports:
-            return model
-        return model.with_io(input_type=recipe.input_type, output_type=recipe.output_type)
+        return model
+
+    def _calibrated(self, model: Model, recipe: _settings.Recipe, samples: Samples) -> Model:
+        calibrate = functools.partial(
+            quantize,
+            model,
+            samples.all,
+            samples=_EVERY_SAMPLE,
+            eval_data=samples.checked,
+            target="tflite",
+            activations=recipe.activations,
+            input_type=recipe.input_type,
+            output_type=recipe.output_type,
+            **self._quantize_options(),
+        )
+        if recipe.integer_only:
+            return calibrate(strict=True)
+        # Who asks for integer ports wants no floats where there need be none. An op that has no
+        # integer form is found before any sample is read.
+        if recipe.has_integer_ports and not self.keep_float:
+            with contextlib.suppress(UnsupportedError):
+                return calibrate(strict=True)
+        return calibrate(floats_inside=True)
 
 
 def _require_trained_scales(model: Model, recipe: _settings.Recipe, has_samples: bool) -> None:

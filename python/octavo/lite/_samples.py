@@ -55,7 +55,7 @@ class Samples:
                 yield sample
 
     def all(self) -> Iterator[Any]:
-        stride = 1
+        self._kept, stride = [], 1
         for index, sample in enumerate(self._own()):
             yield sample
             if index % stride == 0:

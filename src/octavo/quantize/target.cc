@@ -138,7 +138,7 @@ Demands demands_of(const Options& options) {
                   options.strict || micro};
   for (const Io io : {demands.inputs, demands.outputs}) {
     if (io == Io::Float) continue;
-    demands.strict = true;
+    demands.strict |= !options.floats_inside;
     if (wide != (io == Io::Int16)) {
       fail("with {} activations, inputs and outputs must be float or {}; found {}",
            wide ? "int16" : "int8", wide ? "int16" : "int8 or uint8", to_string(type_of(io)));
