@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("helpers", "pipelines")
+pytest.register_assert_rewrite("helpers", "pipelines", "written")
 
 from devices import why_no_cuda  # noqa: E402
 from helpers import node, normal, save_classifier, save_model, value  # noqa: E402

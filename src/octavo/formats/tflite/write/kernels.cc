@@ -110,7 +110,7 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {SQUARED_DIFFERENCE,           "12-----", "mm-----", {113, 205}, 4},
     {SQUEEZE,                      "1111111", "mmmmmmm", {106}, 8},
     {STRIDED_SLICE,                "1211113", "mm-mm-m", {106, 114, 201, 202}, 5},
-    {SUB,                          "121514-", "mm-m---", {106, 114, 203, 204, 204}, 5},
+    {SUB,                          "121514-", "mm-mm--", {106, 114, 203, 204, 204}, 5},
     {SUM,                          "12-111-", "mm-m---", {110, 115}},
     {TANH,                         "1213---", "mm-m---", {114, 114, 203}},
     {TILE,                         "131-111", "-------", {110, 202, 208}},
@@ -310,7 +310,8 @@ bool runs_in_micro(const Subgraph& subgraph, const Operation& operation) {
       !subgraph.tensors[operation.inputs[1]].contents) {
     return false;
   }
-  return use.rank() <= (use.is(RESHAPE, TRANSPOSE) ? 5 : 4);
+  if (use.is(RESHAPE, FULLY_CONNECTED)) return true;
+  return use.rank() <= (use.is(TRANSPOSE, PAD, GATHER, GATHER_ND, ADD, MUL) ? 5 : 4);
 }
 
 int version_of(const Subgraph& subgraph, const Operation& operation) {

@@ -4,7 +4,6 @@
 #include "octavo/base/error.h"
 #include "octavo/formats/tflite/tflite.h"
 #include "octavo/formats/tflite/write/kernels.h"
-#include "octavo/formats/tflite/write/legal/legal.h"
 #include "octavo/formats/tflite/write/lower/lower.h"
 #include "octavo/ir/metadata.h"
 #include "octavo/tensor/elements.h"
@@ -18,7 +17,7 @@ void write(std::span<const Signature> signatures, const std::filesystem::path& p
   std::set<std::string_view> keys;
   for (const auto& [key, graph] : signatures) {
     if (!keys.insert(key).second) fail("two signatures have the key '{}'", key);
-    model.subgraphs.push_back(writing::lower(writing::legalize(graph), options));
+    model.subgraphs.push_back(writing::lower(graph, options));
     model.subgraphs.back().key = key;
     for (const auto& [name, text] : graph.metadata) {
       if (name == kSignatureKey || name == kWeightsKey) continue;
@@ -30,7 +29,7 @@ void write(std::span<const Signature> signatures, const std::filesystem::path& p
 }
 
 std::vector<Operator> operators(const Graph& graph) {
-  const writing::Subgraph subgraph = writing::lower(writing::legalize(graph), {});
+  const writing::Subgraph subgraph = writing::lower(graph, {});
   const auto holds_floats = [&](writing::Slot slot) { return is_float(subgraph.form(slot).dtype); };
   std::vector<Operator> result;
   for (const writing::Operation& operation : subgraph.operations) {

@@ -5,6 +5,7 @@
 #include "octavo/formats/common/axes.h"
 #include "octavo/formats/tflite/write/legal/legal.h"
 #include "octavo/formats/tflite/write/legal/rules.h"
+#include "octavo/passes/axes.h"
 #include "octavo/passes/query.h"
 #include "octavo/passes/spell_out.h"
 #include "octavo/tensor/elements.h"
@@ -181,6 +182,26 @@ Replacement fit_mat_mul(Rewriter& rewriter, const Node& node) {
   };
   const Term product = stacked(a).apply(node.op, {stacked(b)});
   return with_sizes(product, {batch, product.sizes(1, 3)}).id();
+}
+
+Replacement reduce_by_axes(Rewriter& rewriter, const Node& node) {
+  using Kind = op::Reduce::Kind;
+  constexpr int64_t kMostTerms = 1 << 14;
+  const auto* op = node.as<op::Reduce>();
+  if (op == nullptr || (op->kind != Kind::Sum && op->kind != Kind::Mean)) return {};
+  const Term x(rewriter, node.inputs[0]);
+  if (x.dtype() != DType::Float32 ||
+      rewriter.graph().produced_by<op::Dequantize>(x.id()) != nullptr) {
+    return {};
+  }
+  const Shape sizes = permuted(x.fact().shape(), op->axes);
+  if (sizes.size() < 2 ||
+      (std::ranges::count(sizes, kOpen) == 0 && element_count(sizes) <= kMostTerms)) {
+    return {};
+  }
+  return x.reduce(op->kind, {op->axes.back()}, op->keep_dims)
+      .reduce(op->kind, {op->axes.begin(), op->axes.end() - 1}, op->keep_dims)
+      .id();
 }
 
 Replacement fit_softmax(Rewriter& rewriter, const Node& node) {

@@ -33,6 +33,7 @@ Graph legalize(const Graph& graph) {
       spell_arithmetic,
       spell_quantization,
       fit_mat_mul,
+      reduce_by_axes,
       fit_softmax,
       fit_arg_reduce,
       spell_local_response_norm,

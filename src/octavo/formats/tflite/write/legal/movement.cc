@@ -77,16 +77,25 @@ Term coordinates(Term indices, int axis) {
   return concat(parts, rank);
 }
 
-/// The number of rows, if `indices` read a matrix of that many column by column.
-std::optional<int64_t> rows_of_shuffle(const std::vector<int64_t>& indices) {
-  const int64_t count = std::ssize(indices);
-  const int64_t columns = count > 2 ? indices[1] : 0;
-  if (columns < 2 || count % columns != 0) return {};
-  const int64_t rows = count / columns;
-  for (int64_t i = 0; i < count; ++i) {
-    if (indices[i] != (i % rows * columns) + (i / rows)) return {};
+/// Whole columns of a matrix whose elements are numbered row by row.
+struct Columns {
+  int64_t width = 0;
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+/// The columns that `indices` read one after the other, out of `size` elements.
+std::optional<Columns> columns_of(const std::vector<int64_t>& indices, int64_t size) {
+  const int64_t length = std::ssize(indices);
+  const int64_t width = length > 1 ? indices[1] - indices[0] : 0;
+  if (width < 2 || size < width || size % width != 0 || length % (size / width) != 0) return {};
+  const int64_t rows = size / width;
+  const Columns columns{width, indices[0], length / rows};
+  if (columns.first < 0 || columns.first + columns.count > width) return {};
+  for (int64_t i = 0; i < length; ++i) {
+    if (indices[i] != (i % rows * width) + columns.first + (i / rows)) return {};
   }
-  return rows;
+  return columns;
 }
 
 }  // namespace
@@ -233,9 +242,13 @@ Replacement avoid_gather(Rewriter& rewriter, const Node& node) {
     const Term part = x.slice(axis, index, index + 1);
     return (index_rank == 0 ? part.squeeze({axis}) : part).id();
   }
-  const std::optional<int64_t> rows = rows_of_shuffle(*indices);
-  if (!rows || std::ssize(*indices) != size || axis != x.rank() - 1) return {};
-  return with_sizes(x.reshape({-1, *rows, size / *rows}).swap_last_axes(), {x.shape()}).id();
+  const std::optional<Columns> columns = columns_of(*indices, size);
+  if (!columns || axis != x.rank() - 1) return {};
+  const auto [width, first, count] = *columns;
+  const Term part = x.reshape({-1, size / width, width}).slice(2, first, first + count);
+  return with_sizes(count > 1 ? part.swap_last_axes() : part,
+                    {x.sizes(0, axis), x.ints({std::ssize(*indices)})})
+      .id();
 }
 
 Replacement index_by_coordinates(Rewriter& rewriter, const Node& node) {

@@ -36,7 +36,8 @@ Replacement fit_slice(Rewriter& rewriter, const Node& node);
 Replacement fit_pad(Rewriter& rewriter, const Node& node);
 /// DepthToSpace in PixelShuffle's order -> DepthToSpace(Gather(x))
 Replacement fit_depth_to_space(Rewriter& rewriter, const Node& node);
-/// Gather of one index, or that shuffles channels -> Slice or Transpose, which XNNPACK has
+/// Gather of one index, or that shuffles or deals out channels -> Slice or Transpose, which XNNPACK
+/// has
 Replacement avoid_gather(Rewriter& rewriter, const Node& node);
 /// GatherElements, ScatterElements, GatherNd with batch axes -> GatherNd, ScatterNd without
 Replacement index_by_coordinates(Rewriter& rewriter, const Node& node);
@@ -53,6 +54,8 @@ Replacement spell_arithmetic(Rewriter& rewriter, const Node& node);
 Replacement spell_quantization(Rewriter& rewriter, const Node& node);
 /// MatMul -> MatMul of floats and few axes, with a bias only if it is a dense layer
 Replacement fit_mat_mul(Rewriter& rewriter, const Node& node);
+/// A sum or mean of very many floats -> one for each axis, since the kernels add in float32
+Replacement reduce_by_axes(Rewriter& rewriter, const Node& node);
 /// Softmax -> Softmax along the last axis
 Replacement fit_softmax(Rewriter& rewriter, const Node& node);
 /// ArgReduce -> ArgReduce that takes the first of ties and drops its axis

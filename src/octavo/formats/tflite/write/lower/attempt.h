@@ -54,14 +54,15 @@ class Attempt {
   /// Covers a Clip that comes next, if an operator can end in it.
   fb::Activation fuse_activation();
 
+  /// In a quantized mode, the scales of the Quantize that follows, perhaps after a Clip.
+  Quantization wanted_scales() const;
+
   /// Adds the operator that gives the result.
   Slot finish(fb::OpCode code, const Slots& inputs, Options options = {});
   /// In a quantized mode, takes a result through the Clip and the Quantize that follow.
   Slot finish(Slot slot);
 
  private:
-  Quantization wanted_scales() const;
-
   Values& values_;
   const SoleUsers& users_;
   Mode mode_;

@@ -83,6 +83,7 @@ std::vector<double> bias_steps(const Attempt& out, const Quantization& scales, i
   const Integers bias =
       integers_of(out.graph(), out.node().inputs[2])
           .value_or(Integers{"", real != nullptr ? *real : Tensor(), {DType::Float32, {Affine{}}}});
+  const float result_scale = out.wanted_scales().channels[0].scale;
   std::vector<double> steps = to_vector<double>(bias.elements);
   if (std::ssize(steps) != count) unsupported("the bias is computed");
   for (int64_t i = 0; i < count; ++i) {
@@ -90,26 +91,45 @@ std::vector<double> bias_steps(const Attempt& out, const Quantization& scales, i
     const double ratio = double{given.scale} / scales.channel(i).scale;
     // A bias that has the right scale keeps its integers, however the product was rounded.
     const bool is_kept = real == nullptr && std::abs(ratio - 1) < 1e-6;
-    steps[i] = std::nearbyint((steps[i] - given.zero_point) * (is_kept ? 1 : ratio));
+    const double exact = (steps[i] - given.zero_point) * (is_kept ? 1 : ratio);
+    steps[i] = std::nearbyint(exact);
+    if (std::abs(steps[i] - exact) * scales.channel(i).scale > result_scale) {
+      unsupported("the bias would be coarser than the result");
+    }
   }
   return steps;
 }
 
-/// Whether no input can take a sum beyond the kernel's accumulator.
-bool sums_fit(std::vector<double> bias, const Integers& weights, int axis, DType dtype) {
-  const bool is_wide = dtype == DType::Int16;
+/// Leaves room in the accumulator for whatever the weights add to the bias.
+///
+/// A channel whose weights are next to nothing has so fine a scale that its bias fills 32 bits. It
+/// is cut short where that does not show in the result; elsewhere the layer must run in float.
+void leave_headroom(std::vector<double>& bias, const Quantization& scales, const Integers& weights,
+                    int axis, const Quantization& result) {
+  const bool is_wide = result.dtype == DType::Int16;
   const double largest_input = is_wide ? 32768 : 255;
-  const double limit = is_wide ? 0x1p47 : 0x1p31;
+  const double limit = (is_wide ? 0x1p47 : 0x1p31) - 1;
   const double depth =
       static_cast<double>(weights.elements.size()) / static_cast<double>(bias.size());
-  const auto all_fit = [&](double margin) {
-    return std::ranges::all_of(bias, [&](double sum) { return std::abs(sum) + margin < limit; });
+  const auto is_safe = [&](double sum) {
+    return std::abs(sum) + (depth * 255 * largest_input) <= limit;
   };
-  if (all_fit(depth * 255 * largest_input)) return true;
+  if (std::ranges::all_of(bias, is_safe)) return;
+  std::vector<double> reach(bias.size());
   for_each_weight(weights, axis, [&](int64_t, int64_t channel, int32_t steps) {
-    bias[channel] = std::abs(bias[channel]) + (std::abs(steps) * largest_input);
+    reach[channel] += std::abs(steps) * largest_input;
   });
-  return all_fit(0);
+  for (int64_t i = 0; i < std::ssize(bias); ++i) {
+    const double room = limit - reach[i];
+    if (std::abs(bias[i]) <= room) continue;
+    const double step = result.channels[0].scale / double{scales.channel(i).scale};
+    const bool is_slight = std::abs(bias[i]) - room < step / 2;
+    const bool always_saturates = room - reach[i] > 2 * largest_input * step;
+    if (room < 0 || std::isnan(bias[i]) || (!is_slight && !always_saturates)) {
+      unsupported("the sums might overflow");
+    }
+    bias[i] = std::copysign(room, bias[i]);
+  }
 }
 
 /// The input, the weights and the bias.
@@ -142,10 +162,8 @@ Slots operands(Attempt& out, const Layer& layer) {
     scales.channels.push_back({x_scales->channels[0].scale * channel.scale, 0});
     if (!std::isnormal(scales.channels.back().scale)) unsupported("the bias has no scale");
   }
-  const std::vector<double> bias = bias_steps(out, scales, count);
-  if (!sums_fit(bias, *weights, layer.channel_axis, out.mode().dtype)) {
-    unsupported("the sums might overflow");
-  }
+  std::vector<double> bias = bias_steps(out, scales, count);
+  leave_headroom(bias, scales, *weights, layer.channel_axis, out.wanted_scales());
   return {x, store(*weights),
           values.stored(out.node().name + "/bias", {Tensor::vector(bias)}, scales.dtype, scales)};
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "octavo/formats/tflite/write/legal/legal.h"
 #include "octavo/formats/tflite/write/lower/attempt.h"
 #include "octavo/passes/movers.h"
 #include "octavo/passes/query.h"
@@ -64,11 +65,11 @@ void make_names_unique(Subgraph& subgraph) {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, const WriteOptions& options)
-      : graph_(graph), values_(graph, options.half_weights), users_(sole_users(graph)) {
-    is_static_ = std::ranges::any_of(graph.nodes(), [&](const Node& node) {
-      return !node.outputs.empty() && is_quantized_activation(graph, node.output());
-    });
+  Lowering(const Graph& graph, const WriteOptions& options, bool is_static)
+      : graph_(graph),
+        values_(graph, options.half_weights),
+        users_(sole_users(graph)),
+        is_static_(is_static) {
     const auto is_unsigned = [&](const Node& node) { return needs_unsigned_kernel(graph, node); };
     if (is_static_ && std::ranges::any_of(graph.nodes(), is_unsigned)) byte_ = DType::UInt8;
   }
@@ -205,7 +206,7 @@ class Lowering {
   Values values_;
   SoleUsers users_;
   /// Whether any activation has a scale.
-  bool is_static_ = false;
+  bool is_static_;
   /// The type that 8-bit activations are kept in.
   DType byte_ = DType::Int8;
   std::string refusals_;
@@ -214,7 +215,12 @@ class Lowering {
 }  // namespace
 
 Subgraph lower(const Graph& graph, const WriteOptions& options) {
-  return Lowering(graph, options).run();
+  const bool is_static = std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.is<op::Quantize>() ||
+           (node.is<op::Dequantize>() &&
+            std::ranges::count(graph.inputs(), node.inputs[0], &Port::value) > 0);
+  });
+  return Lowering(legalize(graph), options, is_static).run();
 }
 
 }  // namespace octavo::tflite::writing

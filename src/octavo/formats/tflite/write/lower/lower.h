@@ -5,7 +5,7 @@
 
 namespace octavo::tflite::writing {
 
-/// The operators for a graph from `legalize`. One UnsupportedError lists every node that has none.
+/// The operators for a graph. One UnsupportedError lists every node that has none.
 Subgraph lower(const Graph& graph, const WriteOptions& options);
 
 }  // namespace octavo::tflite::writing

@@ -1,0 +1,278 @@
+"""What a written .tflite file holds besides its arithmetic: ports, buffers, versions and scales."""
+
+import numpy as np
+import onnx
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+import octavo
+from helpers import node, normal, save_model, value
+from litert import CODE_NAMES, KERNELS, interpreter, operator_names, ports, run_litert, unpack
+from writing_cases import CASES, FIXED_CASES, widened
+from written import assert_agrees, float_operators, write
+
+
+@pytest.fixture
+def source(tmp_path):
+    """Saves nodes as a model of these feeds. Outputs are float32 unless they are `value`s."""
+
+    def save(nodes, feeds, outputs="y", **weights):
+        inputs = [value(name, x.shape, x.dtype) for name, x in feeds.items()]
+        if isinstance(outputs, str):
+            outputs = [value(name, None) for name in outputs.split()]
+        return save_model(tmp_path / "m.onnx", nodes, inputs, outputs, weights)
+
+    return save
+
+
+def qdq(x, y, parameters):
+    return [
+        node("QuantizeLinear", f"{x} {parameters}", f"{y}.q"),
+        node("DequantizeLinear", f"{y}.q {parameters}", y),
+    ]
+
+
+def test_ports_keep_their_names_and_order(source):
+    feeds = {"z": normal(2, 3), "unused": normal(1), "a": normal(2, 3, seed=1)}
+    nodes = [node("Sub", "z a", "y"), node("Identity", "y", "again"), node("Identity", "a", "copy")]
+    model = source([*nodes, node("Neg", "c", "fixed")], feeds, "y copy fixed again", c=normal(4))
+    path = write(model)
+    assert_agrees(path, model, feeds)
+    file = unpack(path)
+    graph, signature = file.subgraphs[0], file.signatureDefs[0]
+    assert signature.signatureKey == b"serving_default"
+    for slots, entries, names in (
+        (graph.inputs, signature.inputs, list(feeds)),
+        (graph.outputs, signature.outputs, ["y", "copy", "fixed", "again"]),
+    ):
+        assert [graph.tensors[slot].name.decode() for slot in slots] == names
+        assert [(entry.name.decode(), entry.tensorIndex) for entry in entries] == [
+            *zip(names, slots, strict=True)
+        ]
+    assert len({tensor.name for tensor in graph.tensors}) == len(graph.tensors)
+
+
+def test_an_open_batch_can_be_resized(classifier, tmp_path):
+    octavo.load(classifier).save(tmp_path / "m.tflite")
+    lite = interpreter(tmp_path / "m.tflite")
+    (port,) = lite.get_input_details()
+    assert (list(port["shape"]), list(port["shape_signature"])) == ([1, 3, 16, 16], [-1, 3, 16, 16])
+    lite.resize_tensor_input(port["index"], [5, 3, 16, 16], strict=True)
+    lite.allocate_tensors()
+    assert list(lite.get_output_details()[0]["shape"]) == [5, 10]
+
+
+@pytest.mark.parametrize(
+    "name", ["conv halved", "max halved", "flatten", "channel shuffle", "gate"]
+)
+def test_layers_have_no_transposes_between_them(name, tmp_path):
+    path = write((CASES | FIXED_CASES)[name].save(tmp_path / "m.onnx"))
+    inner = operator_names(path)[1:-1]
+    assert inner.count("TRANSPOSE") == (name == "channel shuffle")
+    assert "RELU" not in inner
+
+
+def test_xnnpack_takes_a_whole_quantized_network(classifier, classifier_samples, tmp_path):
+    model = octavo.quantize(classifier, classifier_samples, target="tflite", effort="fast")
+    model.save(tmp_path / "m.tflite")
+    lite = interpreter(tmp_path / "m.tflite")
+    lite.allocate_tensors()
+    (delegate,) = (op for op in lite._get_ops_details() if op["op_name"] == "DELEGATE")
+    assert lite.get_input_details()[0]["index"] in delegate["inputs"]
+    assert [lite.get_output_details()[0]["index"]] == list(delegate["outputs"])
+
+
+def test_buffers_are_aligned_stored_once_and_the_same_each_time(source):
+    nodes = [node("MatMul", "x w", "h"), node("Tanh", "h", "t"), node("MatMul", "t twin", "y")]
+    model = source(nodes, {"x": normal(1, 63)}, w=normal(63, 63), twin=normal(63, 63))
+    content = write(model).read_bytes()
+    assert len(content) < 1.2 * normal(63, 63).nbytes
+    assert write(model).read_bytes() == content
+    file = schema.Model.GetRootAs(content)
+    start = np.frombuffer(content, np.uint8).ctypes.data
+    for index in range(1, file.BuffersLength()):
+        assert (file.Buffers(index).DataAsNumpy().ctypes.data - start) % 16 == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "code", "version", "release"),
+    [
+        ("conv valid", None, "CONV_2D", 1, "1.6.0"),
+        ("conv valid", "int8", "CONV_2D", 5, "2.4.0"),
+        ("conv valid", "fp16", "DEQUANTIZE", 3, "1.15.0"),
+        ("conv grouped", None, "CONV_2D", 6, "2.9.0"),
+        ("conv depthwise doubling", None, "DEPTHWISE_CONV_2D", 2, "1.12.0"),
+        ("conv volume", None, "CONV_3D", 1, "2.6.0"),
+        ("dense", "int8", "FULLY_CONNECTED", 12, "2.17.0"),
+        ("dense tokens", None, "FULLY_CONNECTED", 5, "2.0.0"),
+    ],
+)
+def test_versions(name, weights, code, version, release, tmp_path):
+    file = unpack(write(widened(CASES[name]).save(tmp_path / "m.onnx"), weights=weights))
+    (kind,) = (kind for kind in file.operatorCodes if CODE_NAMES[kind.builtinCode] == code)
+    assert (kind.version, kind.deprecatedBuiltinCode) == (version, min(kind.builtinCode, 127))
+    (entry,) = (entry for entry in file.metadata if entry.name == b"min_runtime_version")
+    assert bytes(file.buffers[entry.buffer].data) == release.encode().ljust(16, b"\0")
+
+
+def test_metadata_travels(source):
+    path = source([node("Relu", "x", "y")], {"x": normal(2)})
+    model = onnx.load(path)
+    onnx.helper.set_model_props(model, {"labels": "cat, dog", "octavo.note": "ours"})
+    onnx.save(model, path)
+    file = unpack(write(path))
+    texts = {entry.name: bytes(file.buffers[entry.buffer].data) for entry in file.metadata}
+    assert (texts[b"octavo.user.labels"], texts[b"octavo.note"]) == (b"cat, dog", b"ours")
+
+
+@pytest.mark.parametrize("size", [1e6, 1e-9])
+def test_weights_beyond_float16_stay_float32(size, source):
+    feeds = {"x": normal(2, 40)}
+    model = source([node("MatMul", "x w", "y")], feeds, w=normal(40, 40, scale=size))
+    assert_agrees(write(model, weights="fp16"), model, feeds, size * 1e-4)
+
+
+def test_one_error_lists_every_node_that_has_no_form(source, tmp_path):
+    nodes = [
+        node("ScatterElements", "x places x", "product", reduction="mul"),
+        node("Relu", "product", "y"),
+        node("Div", "n n", "quotient"),
+    ]
+    outputs = [value("y", None), value("quotient", None, np.int64)]
+    model = source(nodes, {"x": normal(3), "n": np.arange(3)}, outputs, places=[0, 0, 1])
+    with pytest.raises(octavo.UnsupportedError, match=r"'product': .*\n.*'quotient': .*int64$"):
+        write(model)
+    assert not list(tmp_path.glob("*.tflite*"))
+
+
+def test_shape_arithmetic(tmp_path):
+    nodes = [
+        node("Shape", "x", "shape"),
+        node("Gather", "shape one", "length"),
+        node("Div", "length two", "half"),
+        node("Range", "zero half one", "positions"),
+        node("Sub", "positions half", "from_the_end"),
+        node("Gather", "x from_the_end", "y", axis=1),
+    ]
+    outputs = [value("y", None), value("positions", None, np.int64)]
+    numbers = {"zero": 0, "one": 1, "two": 2}
+    model = save_model(tmp_path / "m.onnx", nodes, [value("x", [None, None, 3])], outputs, numbers)
+    for shape in ((1, 2, 3), (4, 7, 3)):
+        assert_agrees(write(model), model, {"x": normal(*shape)})
+
+
+def test_an_element_that_is_scattered_to_twice_gets_its_update_once(source):
+    feeds = {"x": normal(5), "places": np.array([1, -1, 1]), "updates": np.float32([3, 4, 3])}
+    model = source([node("ScatterElements", "x places updates", "y")], feeds)
+    assert_agrees(write(model), model, feeds)
+
+
+def quantized_layer(x, y, weights="w", bias="b"):
+    return [
+        node("DequantizeLinear", f"{weights} ws", f"{y}.w", axis=0),
+        node("Conv", f"{x} {y}.w {bias}", y, pads=[1] * 4),
+    ]
+
+
+STEP = np.float32(0.05)
+LAYER = {
+    "w": (normal(4, 4, 3, 3) * 30).astype(np.int8),
+    "ws": np.float32([0.002, 0.003, 0.004, 0.005]),
+    "b": normal(4),
+    "s": STEP,
+    "finer": STEP / 2,
+    "z": np.int8(0),
+}
+MAP = {"x": normal(1, 4, 6, 6)}
+
+
+def test_a_shared_bias_gets_each_layers_scale(source):
+    nodes = [
+        *qdq("x", "a", "finer z"),
+        *quantized_layer("a", "first"),
+        *qdq("first", "h", "s z"),
+        *quantized_layer("h", "second"),
+        *qdq("second", "y", "s z"),
+    ]
+    model = source(nodes, MAP, **LAYER)
+    path = write(model)
+    assert_agrees(path, model, MAP, STEP * 1.01)
+    graph = unpack(path).subgraphs[0]
+    layers = [op for op in graph.operators if len(op.inputs) == 3]
+    for layer, scale in zip(layers, (STEP / 2, STEP), strict=True):
+        scales = [list(graph.tensors[slot].quantization.scale) for slot in layer.inputs]
+        assert scales == [[scale], list(LAYER["ws"]), list(scale * LAYER["ws"])]
+
+
+def test_a_result_with_no_scale_is_computed_in_float(source):
+    """TensorRT's placement has nothing between a convolution and its Add."""
+    nodes = [
+        *qdq("x", "a", "s z"),
+        *quantized_layer("a", "first"),
+        node("Relu", "first", "active"),
+        *qdq("active", "h", "s z"),
+        *quantized_layer("h", "second"),
+        node("Add", "second a", "sum"),
+        *qdq("sum", "y", "s z"),
+    ]
+    model = source(nodes, MAP, **LAYER)
+    path = write(model)
+    assert_agrees(path, model, MAP, STEP * 1.01)
+    assert float_operators(path) == ["CONV_2D", "ADD"]
+
+
+@pytest.mark.parametrize(("tiny", "in_float"), [(3.001 / 2**31, []), (1e-12, ["CONV_2D"])])
+def test_a_bias_that_fills_32_bits_does_not_overflow(tiny, in_float, source):
+    nodes = [*qdq("x", "a", "s z"), *quantized_layer("a", "sum"), *qdq("sum", "y", "s z")]
+    changes = {"ws": np.float32([0.002, tiny / STEP, 0.004, 0.005]), "b": np.float32([0, 3, 0, 0])}
+    feeds = {"x": MAP["x"] * 9}
+    model = source(nodes, feeds, **LAYER | changes | {"w": np.abs(LAYER["w"]) | 96})
+    path = write(model)
+    assert_agrees(path, model, feeds, STEP * 1.01)
+    assert float_operators(path) == in_float
+
+
+def test_integers_that_are_read_with_other_scales_or_none(source):
+    nodes = [
+        node("QuantizeLinear", "x s u", "q"),
+        node("DequantizeLinear", "q finer other", "y"),
+        node("Max", "q other", "plain"),
+    ]
+    outputs = [value("y", None), value("plain", None, np.uint8), value("q", None, np.uint8)]
+    model = source(
+        nodes, MAP, outputs, s=STEP, finer=STEP / 2, u=np.uint8(120), other=np.uint8(131)
+    )
+    assert_agrees(write(model), model, MAP)
+
+
+def test_uint8_ports_are_int8_inside(source):
+    nodes = [
+        node("DequantizeLinear", "x s u", "a"),
+        *quantized_layer("a", "sum"),
+        node("QuantizeLinear", "sum s u", "y"),
+    ]
+    feeds = {"x": (MAP["x"] * 20 + 120).astype(np.uint8)}
+    model = source(nodes, feeds, [value("y", None, np.uint8)], u=np.uint8(120), **LAYER)
+    path = write(model)
+    assert_agrees(path, model, feeds, 1)
+    assert operator_names(path) == ["QUANTIZE", "TRANSPOSE", "CONV_2D", "TRANSPOSE", "QUANTIZE"]
+    assert [port["quantization"] for side in ports(path) for port in side.values()] == [
+        (STEP, 120)
+    ] * 2
+
+
+def test_signatures_share_their_weights(source, tmp_path):
+    weights, x = normal(64, 64), normal(2, 64)
+    models = {
+        name: octavo.load(
+            source([node("MatMul", "x w", "h"), node(name, "h", "y")], {"x": x}, w=weights)
+        )
+        for name in ("Relu", "Abs")
+    }
+    path = tmp_path / "both.tflite"
+    octavo.save_signatures(models, path)
+    assert path.stat().st_size < 1.2 * weights.nbytes
+    for kernels in KERNELS:
+        for name, expected in (("Relu", np.maximum(x @ weights, 0)), ("Abs", np.abs(x @ weights))):
+            actual = run_litert(path, {"x": x}, kernels, name)["y"]
+            np.testing.assert_allclose(actual, expected, atol=1e-4)
