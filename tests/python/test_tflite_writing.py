@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert.schema_py_generated import TensorType
 from onnxruntime import quantization as ort
 from tflite_micro.python.tflite_micro import runtime
 
@@ -24,10 +25,15 @@ from writing_cases import CASES, FIXED_CASES, SINGLE_OPS, RandomScales, widened,
 from written import assert_agrees, float_operators, run_as_written, write
 
 ALL_CASES = CASES | FIXED_CASES
+# For each type of activations, the cases that a target cannot make all integers.
+NOT_IN_LITERT = {
+    "int8": {"max volume"},
+    "int16": {"max volume", "pixel shuffle", "linear", "linear corners"},
+}
 NOT_IN_MICRO = {
-    "int8": {"max volume", "tile", "many axes"},
-    "int16": {"max volume", "tile", "many axes", "linear", "linear corners", "linear asymmetric"}
-    | {"pixel shuffle", "reflect", "edge", "wrap", "gather from the end", "nearest ceil"},
+    "int8": {"tile"},
+    "int16": {"tile", "linear asymmetric", "reflect", "edge", "wrap"}
+    | {"gather from the end", "nearest ceil", "many axes"},
 }
 
 
@@ -149,6 +155,8 @@ def check_target(case, folder, target, activations):
 @pytest.mark.parametrize("name", [name for name in ALL_CASES if "conv volume" not in name])
 def test_our_targets_map_to_integer_operators(name, activations, tmp_path):
     case, target = ALL_CASES[name], "tflite-micro"
+    if name in NOT_IN_LITERT[activations]:
+        case = case._replace(integer=False)
     if not case.integer or name in NOT_IN_MICRO[activations]:
         with pytest.raises(octavo.UnsupportedError):
             check_target(case, tmp_path, target, activations)
@@ -168,7 +176,9 @@ def test_smaller_weights(name, weights, floor, tmp_path):
     expected = run_as_written(source, feeds)["y"]
     for kernels in KERNELS:
         assert sqnr(run_litert(path, feeds, kernels)["y"], expected) > floor, kernels
-    assert path.stat().st_size < source.stat().st_size * 0.75
+    constants = (tensor for tensor in unpack(path).subgraphs[0].tensors if tensor.buffer)
+    largest = max(constants, key=lambda tensor: np.prod(tensor.shape))
+    assert largest.type == {"fp16": TensorType.FLOAT16, "int8": TensorType.INT8}[weights]
 
 
 def is_right_or_refused(case, source, folder):

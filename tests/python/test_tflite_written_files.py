@@ -52,6 +52,15 @@ def test_ports_keep_their_names_and_order(source):
     assert len({tensor.name for tensor in graph.tensors}) == len(graph.tensors)
 
 
+@pytest.mark.parametrize("weights", [None, "fp16"])
+def test_stored_weights_can_be_outputs(weights, source):
+    nodes = [node("DequantizeLinear", "w s", "y"), node("Identity", "c", "real")]
+    constants = {"w": np.int8([1, -2, 3]), "s": np.float32(0.5), "c": np.float32(range(2000))}
+    feeds = {"x": normal(2)}
+    model = source([*nodes, node("Abs", "x", "other")], feeds, "y real other", **constants)
+    assert_agrees(write(model, weights=weights), model, feeds)
+
+
 def test_an_open_batch_can_be_resized(classifier, tmp_path):
     octavo.load(classifier).save(tmp_path / "m.tflite")
     lite = interpreter(tmp_path / "m.tflite")
@@ -63,13 +72,13 @@ def test_an_open_batch_can_be_resized(classifier, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["conv halved", "max halved", "flatten", "channel shuffle", "gate"]
+    ("name", "transposes"),
+    [("conv halved", 2), ("residual", 2), ("flatten", 1), ("channel shuffle", 3)],
 )
-def test_layers_have_no_transposes_between_them(name, tmp_path):
-    path = write((CASES | FIXED_CASES)[name].save(tmp_path / "m.onnx"))
-    inner = operator_names(path)[1:-1]
-    assert inner.count("TRANSPOSE") == (name == "channel shuffle")
-    assert "RELU" not in inner
+def test_layouts_change_only_at_ports_and_activations_are_fused(name, transposes, tmp_path):
+    names = operator_names(write((CASES | FIXED_CASES)[name].save(tmp_path / "m.onnx")))
+    assert names.count("TRANSPOSE") == transposes
+    assert not {"RELU", "GATHER"} & set(names)
 
 
 def test_xnnpack_takes_a_whole_quantized_network(classifier, classifier_samples, tmp_path):
@@ -108,7 +117,8 @@ def test_buffers_are_aligned_stored_once_and_the_same_each_time(source):
     ],
 )
 def test_versions(name, weights, code, version, release, tmp_path):
-    file = unpack(write(widened(CASES[name]).save(tmp_path / "m.onnx"), weights=weights))
+    case = widened(CASES[name]) if weights else CASES[name]
+    file = unpack(write(case.save(tmp_path / "m.onnx"), weights=weights))
     (kind,) = (kind for kind in file.operatorCodes if CODE_NAMES[kind.builtinCode] == code)
     assert (kind.version, kind.deprecatedBuiltinCode) == (version, min(kind.builtinCode, 127))
     (entry,) = (entry for entry in file.metadata if entry.name == b"min_runtime_version")

@@ -4,6 +4,7 @@ import copy
 from typing import NamedTuple
 
 import numpy as np
+from onnx import helper
 
 from helpers import node, normal, save_model, value
 
@@ -135,15 +136,23 @@ class RandomScales:
         return Case(case.shape, self.nodes, self.weights), x, scale
 
 
-def widened(case, factor=16):
+def widened(case):
     """A single layer with more channels on both sides, so that its weights are worth storing."""
-    (layer, *_), shape = case.nodes, list(case.shape)
+    (layer, *_), shape, factor = copy.deepcopy(case.nodes), list(case.shape), 16
+    is_depthwise = (
+        "Conv" in layer.op_type and helper.get_node_attr_value(layer, "group") == shape[1]
+    )
+    if is_depthwise:
+        factor = 128
+        next(each for each in layer.attribute if each.name == "group").i *= factor
     shape[1 if "Conv" in layer.op_type else -1] *= factor
     weights = {
-        name: normal(*(size * (factor if i < 2 else 1) for i, size in enumerate(array.shape)))
+        name: normal(
+            *(size * (factor if i < 2 - is_depthwise else 1) for i, size in enumerate(array.shape))
+        )
         for name, array in case.weights.items()
     }
-    return case._replace(shape=shape, weights=weights)
+    return Case(shape, [layer, *case.nodes[1:]], weights)
 
 
 LINE, MAP, VOLUME = (2, 4, 11), (2, 4, 10, 9), (2, 4, 5, 6, 7)
@@ -223,7 +232,9 @@ CASES = {
             node("Transpose", "x", "t", perm=[6, 0, 4, 2, 3, 1, 5]),
             node("Pad", "t pads", "p"),
             node("Slice", "p one far axis", "s"),
-            node("Mul", "s factors", "y"),
+            node("Concat", "s s", "twice", axis=2),
+            node("ReduceMax", "twice one", "most"),
+            node("Mul", "most factors", "y"),
         ],
         {
             "pads": [1] + [0] * 12 + [2],

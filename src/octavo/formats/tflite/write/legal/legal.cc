@@ -22,6 +22,7 @@ Graph legalize(const Graph& graph) {
       fit_resize,
       spell_grid_sample,
       spell_sizes,
+      merge_other_axes,
       fit_transpose,
       fit_slice,
       fit_pad,

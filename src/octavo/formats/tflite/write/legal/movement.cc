@@ -12,11 +12,17 @@ namespace {
 
 constexpr int kMostSlicedAxes = 5;
 constexpr int kMostTransposedAxes = 6;
+/// XNNPACK claims some operators of more axes than this, and then fails.
+constexpr int kMostDelegatedAxes = 6;
+
+/// x with the axes before `axis` made into one, and those after it into another.
+Term around(Term x, int axis) {
+  return with_sizes(x, {x.count(0, axis), x.size(axis), x.count(axis + 1, x.rank())});
+}
 
 /// Changes one axis of x, which `change` sees as the middle one of three.
 Term change_axis(Term x, int axis, const std::function<Term(Term)>& change) {
-  const Term changed =
-      change(with_sizes(x, {x.count(0, axis), x.size(axis), x.count(axis + 1, x.rank())}));
+  const Term changed = change(around(x, axis));
   return with_sizes(changed, {x.sizes(0, axis), changed.size(1), x.sizes(axis + 1, x.rank())});
 }
 
@@ -138,6 +144,33 @@ Replacement spell_sizes(Rewriter& rewriter, const Node& node) {
     }
   }
   return with_sizes(x, sizes).id();
+}
+
+Replacement merge_other_axes(Rewriter& rewriter, const Node& node) {
+  if (!node.is<op::Softmax, op::Reduce, op::Concat, op::MatMul>()) return {};
+  const Terms inputs = operands(rewriter, node);
+  Term x = inputs[0];
+  if (x.rank() <= kMostDelegatedAxes) return {};
+  const Terms others(inputs.begin() + 1, inputs.end());
+  if (const auto* softmax = node.as<op::Softmax>()) {
+    const auto change = [&](Term lines) { return lines.apply(op::Softmax{1, softmax->log}); };
+    return change_axis(x, softmax->axis, change).id();
+  }
+  if (const auto* reduce = node.as<op::Reduce>()) {
+    for (const int axis : reduce->axes) {
+      x = change_axis(x, axis, [&](Term lines) { return lines.reduce(reduce->kind, {1}); });
+    }
+    return (reduce->keep_dims ? x : x.squeeze(reduce->axes)).id();
+  }
+  if (const auto* join = node.as<op::Concat>()) {
+    Terms parts;
+    for (const Term& part : others) parts.push_back(around(part, join->axis));
+    const auto change = [&](Term lines) { return lines.apply(op::Concat{1}, parts); };
+    return change_axis(x, join->axis, change).id();
+  }
+  if (!is_dense_layer(rewriter.graph(), node)) return {};
+  const Term rows = merge_axes(x, 0, x.rank() - 1).apply(node.op, others);
+  return with_sizes(rows, {x.sizes(0, x.rank() - 1), rows.size(1)}).id();
 }
 
 Replacement fit_transpose(Rewriter& rewriter, const Node& node) {

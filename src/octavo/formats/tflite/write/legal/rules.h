@@ -28,6 +28,8 @@ Replacement spell_grid_sample(Rewriter& rewriter, const Node& node);
 
 /// Reshape in which 0 copies an open size -> Reshape with every size given
 Replacement spell_sizes(Rewriter& rewriter, const Node& node);
+/// Softmax, Reduce, Concat or a dense layer of too many axes -> the same on a reshaped input
+Replacement merge_other_axes(Rewriter& rewriter, const Node& node);
 /// Transpose of too many axes -> one that moves a single axis, for each
 Replacement fit_transpose(Rewriter& rewriter, const Node& node);
 /// Slice -> Slices of few axes, with computed bounds given for all of them

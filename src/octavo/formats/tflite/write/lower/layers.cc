@@ -301,6 +301,14 @@ Slot lower_op(const op::Resize& op, Attempt& out) {
                       options(fb::Options::Nearest, fb::CreateNearestOptions, aligns, centres)
                           .since(3, aligns || centres));
   }
+  // The integer kernel holds positions in ten fractional bits, which 16-bit results would show.
+  for (const int axis : {1, 2}) {
+    const int64_t from = out.values().form(x).sample[axis] - int{aligns};
+    const int64_t to = out.result().sample[axis] - int{aligns};
+    if (out.mode().dtype == DType::Int16 && to > 0 && (from << 10) % to != 0) {
+      unsupported("the 16-bit kernel would misplace its samples");
+    }
+  }
   return out.finish(
       RESIZE_BILINEAR, inputs,
       options(fb::Options::Bilinear, fb::CreateBilinearOptions, aligns, centres).since(3, centres));

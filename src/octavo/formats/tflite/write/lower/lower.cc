@@ -110,7 +110,9 @@ class Lowering {
     values_.set_scope(port.name);
     Subgraph& subgraph = values_.subgraph();
     Slot slot = values_.exact(port.value);
-    if (subgraph.tensors[slot].contents || std::ranges::count(subgraph.inputs, slot) > 0 ||
+    // XNNPACK takes a DEQUANTIZE of a constant for itself, and never writes its result.
+    if (is_stored(graph_, port.value) || subgraph.tensors[slot].contents ||
+        std::ranges::count(subgraph.inputs, slot) > 0 ||
         std::ranges::count(subgraph.outputs, slot) > 0) {
       slot = values_.reshape_like(slot, slot);
     }
