@@ -47,6 +47,8 @@ TEST(MoveDataAsIntegers, SinksDequantize) {
        [](Net& n) { return concat(1, {bytes(n), bytes(n, kPositive)}); }},
       {"inexact padding", kUnchanged, [](Net& n) { return bytes(n).pad(Shape(8, 1), 0.04); }},
       {"negative scale", kUnchanged, [](Net& n) { return bytes(n, {-0.1F, 7}).max_pool(); }},
+      {"a pool of 16 bits", kUnchanged,
+       [](Net& n) { return floats(n).rounded(kSigned, DType::Int16).max_pool(); }},
       {"interpolation", kUnchanged,
        [](Net& n) { return doubled(bytes(n), op::Interpolation::Linear); }},
       {"other parameters", kUnchanged, [](Net& n) { return bytes(n).quantize(kPositive); }},

@@ -205,6 +205,19 @@ TEST(SimplifyKeras, FoldsZerosIntoAMaximumOfNonNegativeValues) {
   });
 }
 
+Term padded_layer(Net& n, Affine before, Affine after) {
+  const Term x = image(n).rounded(before).pad({0, 0, 0, 0, 0, 1, 1, 0});
+  return x.rounded(after).conv(2, 3, kLast);
+}
+
+TEST(SimplifyKeras, FoldsPaddingThatIsQuantizedLikeItsInput) {
+  check({
+      {"alike", "Quantize Dequantize Conv",
+       [](Net& n) { return padded_layer(n, {0.1F, 9}, {0.1F, 9}); }},
+      {"coarser", kUnchanged, [](Net& n) { return padded_layer(n, {0.1F, 9}, {0.3F, 9}); }},
+  });
+}
+
 Term layer_of(Term weights) {
   const op::Conv conv{Window::dense({1, 1}), 1, kLast};
   return weights.net->input({1, 2, 2, weights.fact().shape()[1]}).then(conv, {weights});

@@ -14,7 +14,6 @@ constexpr auto kTidying = std::to_array<Rule>({
     rules::merge_reshapes,
     rules::select_along_last_axis,
     rules::absorb_padding,
-    rules::absorb_quantized_padding,
     rules::absorb_transpose,
     rules::rearrange_quantized_constant,
     rules::absorb_flattened_transpose,

@@ -79,8 +79,8 @@ class Hoister {
     const Node* quantize = node.outputs.size() == 1 ? demands_[node.output()].agreed() : nullptr;
     if (quantize == nullptr) return nullptr;
     const op::Quantize& parameters = *quantize->as<op::Quantize>();
-    return moves_quantized(node, parameters) || is_implied_clip(node, parameters) ? quantize
-                                                                                  : nullptr;
+    return moves_better_quantized(node, parameters) || is_implied_clip(node, parameters) ? quantize
+                                                                                         : nullptr;
   }
 
   static std::vector<int> data_operands(const Node& node) {

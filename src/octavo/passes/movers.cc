@@ -36,4 +36,9 @@ bool moves_quantized(const Node& node, const Quantization& quantization) {
           (quantization.per_tensor() && quantization.channels[0].scale > 0));
 }
 
+bool moves_better_quantized(const Node& node, const Quantization& quantization) {
+  return moves_quantized(node, quantization) &&
+         (size_of(quantization.dtype) == 1 || !node.is<op::Pool, op::Reduce>());
+}
+
 }  // namespace octavo

@@ -14,4 +14,7 @@ std::vector<int> moved_operands(const Node& node);
 /// they stand for. A negative scale would turn a maximum into a minimum.
 bool moves_quantized(const Node& node, const Quantization& quantization);
 
+/// Whether that is also as quick as moving floats: runtimes compare only 8-bit integers well.
+bool moves_better_quantized(const Node& node, const Quantization& quantization);
+
 }  // namespace octavo

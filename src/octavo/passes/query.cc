@@ -33,6 +33,11 @@ bool is_quantized_constant(const Graph& graph, ValueId value) {
   return node != nullptr && graph.constant(node->inputs[0]) != nullptr;
 }
 
+int output_axis(const Node& layer, int rank) {
+  if (const auto* matmul = layer.as<op::MatMul>()) return rank - (matmul->transpose_b ? 2 : 1);
+  return layer.is<op::ConvTranspose>() ? 1 : 0;
+}
+
 bool is_non_negative(const Graph& graph, ValueId value) {
   const Node* node = graph.producer(value);
   if (const auto* clip = as_unary(node, UnaryKind::Clip)) {

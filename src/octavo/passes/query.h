@@ -40,6 +40,9 @@ inline bool is_stored(const Graph& graph, ValueId value) {
   return graph.constant(value) != nullptr || is_quantized_constant(graph, value);
 }
 
+/// The axis along which a layer's output channels run in its weights, which have `rank` axes.
+int output_axis(const Node& layer, int rank);
+
 /// Whether the value's producer shows that none of its elements is below 0.
 bool is_non_negative(const Graph& graph, ValueId value);
 

@@ -55,12 +55,6 @@ std::optional<Layer> layer_behind(const Rewriter& rewriter, ValueId value) {
   return Layer{node, result.rank(), axis, result.dims[axis].constant()};
 }
 
-/// The axis of the layer's weights along which its output channels run.
-int output_axis(const Node& layer, int rank) {
-  if (const auto* matmul = layer.as<op::MatMul>()) return rank - (matmul->transpose_b ? 2 : 1);
-  return layer.is<op::ConvTranspose>() ? 1 : 0;
-}
-
 /// Calls `visit(first, count, channel)` for each run of weights that belong to one output channel.
 /// False if the layer's weights do not have `outputs` channels.
 template <class Visit>

@@ -88,7 +88,7 @@ Replacement sink_dequantize(Rewriter& rewriter, const Node& node) {
   if (first == operands.end()) return {};
   const Node& source = *graph.producer(node.inputs[*first]);
   const auto& dequantize = *source.as<op::Dequantize>();
-  if (!moves_quantized(node, dequantize)) return {};
+  if (!moves_better_quantized(node, dequantize)) return {};
   if (operands.size() == 1) return sink_from_first_operand(rewriter, node, source);
   if (!dequantize.per_tensor()) return {};
   std::vector<ValueId> inputs = node.inputs;

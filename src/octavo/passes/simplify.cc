@@ -37,6 +37,7 @@ constexpr auto kRules = std::to_array<Rule>({
     rules::merge_scales_and_shifts,
     rules::activate_before_reshaping,
     rules::absorb_padding,
+    rules::absorb_quantized_padding,
     rules::absorb_transpose,
     rules::pool_as_reduce,
     rules::merge_reshapes,

@@ -167,6 +167,29 @@ TEST(Elementwise, AnyChainFromOneQuantizedTensorIsATable) {
   }
 }
 
+TEST(Elementwise, ChangingSignednessTakesOnePassAtMost) {
+  const Quantization int8 = {DType::Int8, {{0.1F, -28}}};
+  const Quantization uint8 = {DType::UInt8, {{0.1F, 100}}};
+  const Quantization coarse = {DType::Int8, {{0.3F, 5}}};
+  Random random(9);
+  for (const auto& [path, steps] :
+       std::vector<std::pair<std::vector<Quantization>, size_t>>{{{int8, uint8}, 1},
+                                                                 {{uint8, int8}, 1},
+                                                                 {{int8, coarse}, 1},
+                                                                 {{uint8, int8, uint8}, 0}}) {
+    Graph graph;
+    ValueId x = graph.add_input("x", path[0].dtype, {700});
+    for (size_t i = 1; i < path.size(); ++i) {
+      x = graph.add(op::Quantize{path[i]}, {graph.add(op::Dequantize{path[i - 1]}, {x})});
+    }
+    graph.add_output("y", x);
+    const double lowest = path[0].dtype == DType::Int8 ? -128 : 0;
+    EXPECT_TRUE(matches_reference(
+        graph, {random_tensor(random, {700}, path[0].dtype, lowest, lowest + 255)}, kExact));
+    EXPECT_EQ(kernel_names(graph).size(), steps);
+  }
+}
+
 TEST(Elementwise, QuantizesAndDequantizesExactly) {
   Random random(9);
   std::vector<float> values = extreme_values();

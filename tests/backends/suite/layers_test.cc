@@ -166,6 +166,61 @@ TEST(Layers, AResidualIsFusedOnlyWhenItsShapeIsProvablyEqual) {
   }
 }
 
+TEST(Layers, WideDepthwiseLayersMeetEveryEdge) {
+  for (int seed = 0; seed < 40; ++seed) {
+    Random random(seed);
+    const Window window = random_window(random);
+    const int64_t channels = one_of(random, {48, 64, 80, 96, 144});
+    Layer layer{op::Conv{window, channels, Layout::ChannelsLast}, {2}, {channels, 1}};
+    for (int axis = 0; axis < window.rank(); ++axis) {
+      const int64_t unpadded = window.extent(axis) - window.pads_before[axis];
+      layer.input.push_back(std::max<int64_t>(unpadded, 1) + pick(random, 0, 8 / window.rank()));
+      layer.weights.push_back(window.size[axis]);
+    }
+    layer.input.push_back(channels);
+    Case test;
+    ValueId y =
+        test.graph.add(layer.op, {test.input(random_tensor(random, layer.input)),
+                                  test.graph.add_constant(random_tensor(random, layer.weights))});
+    y = test.random_activation(random, y);
+    const bool quantized = seed % 4 == 0;
+    if (quantized) y = test.quantize(y, uint8(0.05F, 100));
+    ASSERT_TRUE(test.check(y, quantized ? Tolerance{1, 0} : kFloatSums)) << "seed " << seed;
+  }
+}
+
+TEST(Layers, APreluWithASlopeForEachChannelIsFused) {
+  Random random(4);
+  for (const auto& [groups, slopes, steps] : std::vector<std::tuple<int64_t, Shape, size_t>>{
+           {1, {24}, 1}, {24, {1, 1, 24}, 1}, {1, {24, 1}, 2}}) {
+    const Layer layer = convolution_3x3({1, 3, 24, 24}, 24, groups, 1);
+    Case test;
+    const ValueId x = test.input(random_tensor(random, layer.input));
+    ValueId y = test.graph.add(layer.op,
+                               {x, test.graph.add_constant(random_tensor(random, layer.weights))});
+    y = test.graph.add(op::Binary{BinaryKind::Prelu},
+                       {test.graph.add(op::Binary{}, {y, x}),
+                        test.graph.add_constant(random_tensor(random, slopes))});
+    EXPECT_TRUE(test.check(y, kFloatSums));
+    EXPECT_EQ(kernel_names(test.graph).size(), steps);
+  }
+}
+
+TEST(Layers, RoundingTo16BitsIsFused) {
+  constexpr float kStep = 1e-3F;
+  const Quantization wide = {DType::Int16, {{kStep, 30000}}};
+  for (int seed = 0; seed < 20; ++seed) {
+    Random random(seed);
+    const Layer layer = random_layer(random);
+    Case test;
+    const ValueId x = test.input(random_tensor(random, layer.input));
+    const ValueId y = test.random_activation(random, test.weighted(random, layer, x, 1e-3F));
+    ASSERT_TRUE(test.check(test.dequantize(test.quantize(y, wide), wide), {1.01 * kStep, 0}))
+        << "seed " << seed;
+    EXPECT_EQ(kernel_names(test.graph).size(), 1);
+  }
+}
+
 TEST(Layers, NanSurvivesAFusedRelu) {
   Case test;
   const ValueId x =

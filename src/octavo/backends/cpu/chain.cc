@@ -45,7 +45,8 @@ bool can_tabulate(const Graph& graph, const Node& node) {
   if (const auto* dequantize = node.as<op::Dequantize>()) return dequantize->per_tensor();
   const auto is_scalar = [&](ValueId value) { return scalar_constant(graph, value).has_value(); };
   if (std::ranges::all_of(node.inputs, is_scalar)) return false;
-  return !node.is<op::Binary>() || is_float(graph.fact(node.inputs[0]).dtype);
+  return !node.is<op::Binary>() || is_float(graph.fact(node.inputs[0]).dtype) ||
+         node.op == Op(op::Binary{BinaryKind::Xor});
 }
 
 }  // namespace

@@ -48,8 +48,19 @@ Step make_step(const Lowering& lowering, std::string name, Program program,
 }
 
 Step lower_table(const Lowering& lowering, const TableChain& chain) {
+  // Between int8 and uint8 of one scale, a table flips the top bit, or nothing at all.
+  const uint8_t flipped = chain.table[0];
+  bool only_flips = true;
+  for (size_t i = 0; i < chain.table.size(); ++i) only_flips &= chain.table[i] == (i ^ flipped);
+  if (only_flips && flipped == 0) return {"view", {chain.input}};
   Program program;
-  program.apply(table_operation(lowering.isa(), chain.table), {program.input(DType::UInt8)});
+  const int bytes = program.input(DType::UInt8);
+  if (const auto flip = binary_operation(lowering.isa(), BinaryKind::Xor, DType::UInt8);
+      flip && only_flips) {
+    program.apply(*flip, {bytes, program.constant(Tensor::scalar(flipped))});
+  } else {
+    program.apply(table_operation(lowering.isa(), chain.table), {bytes});
+  }
   return make_step(lowering, "table", std::move(program), {chain.input});
 }
 
@@ -139,9 +150,11 @@ class ProgramWriter {
 std::optional<Step> lower_program(const Lowering& lowering, const ChainRules& rules,
                                   const Node& root) {
   if (!operation_of(lowering, root)) return std::nullopt;
-  // A Quantize is better left to the step that feeds it.
+  // A Quantize to bytes is better left to the step that feeds it.
   const auto accepts = [&](const Node& node) {
-    return !node.is<op::Quantize>() && operation_of(lowering, node).has_value();
+    const auto* quantize = node.as<op::Quantize>();
+    return (quantize == nullptr || size_of(quantize->dtype) > 1) &&
+           operation_of(lowering, node).has_value();
   };
   Chain chain(rules, root);
   while (chain.nodes().size() < kMostFusedNodes && chain.grow(accepts)) {

@@ -1,7 +1,5 @@
 #include "octavo/backends/cpu/lowering.h"
 
-#include "octavo/backends/cpu/layer_group.h"
-
 namespace octavo::cpu {
 namespace {
 
@@ -24,11 +22,6 @@ Sink Lowering::sink(const Node& root) const {
   const Node* producer = is_activation_type(quantize) ? fusable_producer(root.inputs[0]) : nullptr;
   if (producer == nullptr) return {&root};
   return {producer, quantize->channel(0)};
-}
-
-bool Lowering::ends_layer(ValueId value) const {
-  const Node* node = graph_.producer(value);
-  return node != nullptr && match_layer(*this, *node).has_value();
 }
 
 }  // namespace octavo::cpu

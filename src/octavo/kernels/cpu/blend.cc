@@ -1,5 +1,7 @@
 #include "octavo/kernels/cpu/blend.h"
 
+#include <array>
+
 #include "octavo/kernels/cpu/dispatch.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "octavo/kernels/cpu/blend.cc"
@@ -81,9 +83,16 @@ struct Blender {
     for (const TapRun& run : runs) {
       const From* from = reinterpret_cast<const From*>(from_bytes) + run.origin;
       const std::span<const Tap> taps(all_taps + run.first, run.count);
-      const int64_t i = combine_whole(from, taps, 0, channels, to);
       // Without masks a whole vector is faster to store, and the next pixel overwrites the excess.
       const int64_t room = HWY_TARGET <= HWY_AVX3 ? channels : end - to;
+      int64_t i = 0;
+      if (run.count == 2) {
+        // Linear interpolation and the usual pools, with their taps in registers.
+        const std::array<Tap, 2> pair = {taps[0], taps[1]};
+        for (; i < channels; i += kWidth) combine<1>(from + i, pair, 0, kWidth, to + i, room - i);
+      } else {
+        i = combine_whole(from, taps, 0, channels, to);
+      }
       if (i < channels) combine<1>(from + i, taps, 0, kWidth, to + i, room - i);
       to += channels;
     }

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "octavo/base/integer.h"
-#include "octavo/kernels/cpu/layers/tiles.h"
 #include "octavo/tensor/memory.h"
 
 namespace octavo::cpu {
@@ -30,6 +29,7 @@ Bands::Bands(const Spatial<WindowAxis>& window, const Geometry& geometry, const 
     const int64_t end = window[axis].span(geometry.output[axis]) - geometry.padding[axis];
     copies_ = copies_ || geometry.padding[axis] > 0 || end > geometry.input[axis];
   }
+  copies_ = copies_ && !options.never_copy;
   const int64_t lines = ceil_div(geometry.output[kHeight], cuts_[kHeight]);
   const int64_t columns =
       round_up(ceil_div(geometry.output[kWidth], cuts_[kWidth]), column_multiple_);
@@ -111,6 +111,22 @@ bool Bands::only_padding(const Band& band, int64_t tap) const {
     tap /= along.size;
   }
   return false;
+}
+
+std::vector<TapSet> Bands::taps_inside(int axis) const {
+  const WindowAxis& along = window_[axis];
+  int64_t inner_taps = 1;
+  for (int inner = axis + 1; inner < 3; ++inner) inner_taps *= window_[inner].size;
+  const int64_t taps = window_[kDepth].size * window_[kHeight].size * window_[kWidth].size;
+  std::vector<TapSet> sets(geometry_.output[axis]);
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    int64_t position = (tap / inner_taps % along.size * along.dilation) - geometry_.padding[axis];
+    for (TapSet& set : sets) {
+      if (position >= 0 && position < geometry_.input[axis]) set |= TapSet{1} << tap;
+      position += along.stride;
+    }
+  }
+  return sets;
 }
 
 const std::byte* Bands::fetch(const Band& band, const std::byte* input, std::byte padding,

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "octavo/kernels/cpu/layers/layer.h"
+#include "octavo/kernels/cpu/layers/tiles.h"
 
 namespace octavo::cpu {
 
@@ -19,6 +20,7 @@ class Bands {
     int64_t count_multiple = 1;   ///< The count of bands is made a multiple of this, if it can be.
     int64_t column_multiple = 1;  ///< Lines are cut only at multiples of this, which divides them.
     bool always_copy = false;
+    bool never_copy = false;  ///< For a tile that minds the edges itself. See `taps_inside`.
   };
 
   struct Band {
@@ -45,6 +47,8 @@ class Bands {
   /// Whether a tap meets nothing but padding throughout the band. The answer holds for the tap's
   /// neighbours along the width too, unless they are dilated.
   bool only_padding(const Band& band, int64_t tap) const;
+  /// For each output position along an axis, the taps that this axis does not put in the padding.
+  std::vector<TapSet> taps_inside(int axis) const;
 
  private:
   /// How the input along one axis lies in the copy: as one block or, where a dilation leaves gaps

@@ -65,7 +65,9 @@ Convolution::Schedule::Division Convolution::Schedule::divide(const Convolution&
   const PackedLayer& packed = layer.packed_;
   const int64_t pixels = geometry.output_pixels();
   Division division{geometry,
-                    {.pixel_bytes = layer.pixel_bytes_, .always_copy = packed.reads_beyond},
+                    {.pixel_bytes = layer.pixel_bytes_,
+                     .always_copy = packed.reads_beyond,
+                     .never_copy = packed.in_place_tile != nullptr},
                     std::ssize(packed.panels)};
   if (is_pointwise(layer.window_, geometry))
     division.geometry = {1, {1, 1, pixels}, {1, 1, pixels}};
@@ -116,6 +118,10 @@ Convolution::Schedule::Schedule(const Convolution& layer, const Division& divisi
     const int64_t byte = step * kStepBytes;
     spill_offsets_.push_back(offsets_[byte / packed.segment_bytes] + (byte % packed.segment_bytes));
   }
+  if (packed.in_place_tile == nullptr) return;
+  for (int axis = 0; axis < 3; ++axis) taps_inside_[axis] = bands_.taps_inside(axis);
+  zeros_ = allocate(layer.pixel_bytes_);
+  std::fill_n(zeros_.get(), layer.pixel_bytes_, std::byte{0});
 }
 
 struct Convolution::Schedule::Fetched {
@@ -182,6 +188,13 @@ void Convolution::Schedule::run_task(int64_t task, const LayerMemory& memory,
       .residual = memory.residual + (first_element * packed.epilogue.residual_size),
       .output = memory.output + (first_element * packed.epilogue.output_size),
   };
+  if (packed.in_place_tile != nullptr) {
+    job.input = fetched.origin;
+    job.weights = packed.weights.get();
+    const auto inside = [&](int axis) { return &taps_inside_[axis][band.first[axis]]; };
+    return packed.in_place_tile(job,
+                                {*inside(kDepth), inside(kHeight), inside(kWidth), zeros_.get()});
+  }
   const int64_t end = panels_ * (group + 1) / panel_groups_;
   for (int64_t index = panels_ * group / panel_groups_; index < end; ++index) {
     const Panel& panel = packed.panels[index];

@@ -48,6 +48,9 @@ class Convolution {
     bool by_bands_;  // Whether tasks go through all the weights for one band, then the next band.
     std::vector<int64_t> offsets_;
     std::vector<int64_t> spill_offsets_;
+    // For an InPlaceTile.
+    Spatial<std::vector<TapSet>> taps_inside_;
+    std::shared_ptr<std::byte> zeros_;
   };
 
  private:

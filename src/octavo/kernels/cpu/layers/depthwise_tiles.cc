@@ -15,36 +15,89 @@ constexpr int kVectors = kDepthwiseVectors;
 constexpr int64_t kChannels = int64_t{kVectors} * kLanes;
 constexpr int kPixels = kLanes == 16 ? 4 : 2;
 
-void run_float(const TileJob& job) {
+/// The first `kUsed` vectors of the job's panel, for some pixels. `input_at(tap, pixel)` gives
+/// where the panel's channels lie.
+template <int kUsed, class InputAt>
+HWY_INLINE void float_tile(const TileJob& job, const InputAt& input_at, int64_t first_pixel,
+                           int64_t count) {
   const float* bias = job.epilogue->bias.data() + job.first_channel;
+  F32 sums[kPixels][kUsed];
+  OCTAVO_UNROLLED
+  for (int i = 0; i < kPixels * kUsed; ++i) {
+    sums[i / kUsed][i % kUsed] = hn::LoadU(kF32, bias + (i % kUsed * kLanes));
+  }
+  const auto* weights = reinterpret_cast<const float*>(job.weights);
+  const size_t taps = job.offsets.size();
+  size_t tap = 0;
+  do {
+    OCTAVO_UNROLLED
+    for (int v = 0; v < kUsed; ++v) {
+      const F32 weight = hn::Load(kF32, weights + (v * kLanes));
+      OCTAVO_UNROLLED
+      for (int p = 0; p < kPixels; ++p) {
+        const auto* inputs = reinterpret_cast<const float*>(input_at(tap, p)) + (v * kLanes);
+        sums[p][v] = hn::MulAdd(hn::LoadU(kF32, inputs), weight, sums[p][v]);
+      }
+    }
+    weights += kChannels;
+  } while (++tap != taps);
+  finish_floats(job, sums, first_pixel, count);
+}
+
+void run_float(const TileJob& job) {
+  const int64_t* offsets = job.offsets.data();
   for (PixelWalker walker(job); walker.left() > 0;) {
     const int64_t first_pixel = job.pixels - walker.left();
     const int64_t count = std::min<int64_t>(kPixels, walker.left());
     const std::byte* origins[kPixels];
     walker.take(origins);
-    F32 sums[kPixels][kVectors];
-    OCTAVO_UNROLLED
-    for (int i = 0; i < kPixels * kVectors; ++i) {
-      sums[i / kVectors][i % kVectors] = hn::LoadU(kF32, bias + (i % kVectors * kLanes));
+    float_tile<kVectors>(
+        job, [&](size_t tap, int pixel) { return origins[pixel] + offsets[tap]; }, first_pixel,
+        count);
+  }
+}
+
+/// The last panel has `kLastVectors`.
+template <int kLastVectors = kVectors>
+void run_float_in_place(TileJob job, const Edges& edges) {
+  const int64_t channels = job.output_stride;
+  if constexpr (kLastVectors > 1) {
+    if ((channels - 1) % kChannels / kLanes < kLastVectors - 1) {
+      return run_float_in_place<kLastVectors - 1>(job, edges);
     }
-    const auto* weights = reinterpret_cast<const float*>(job.weights);
-    for (const int64_t offset : job.offsets) {
-      OCTAVO_UNROLLED
-      for (int v = 0; v < kVectors; ++v, weights += kLanes) {
-        const F32 weight = hn::Load(kF32, weights);
-        OCTAVO_UNROLLED
-        for (int p = 0; p < kPixels; ++p) {
-          const auto* inputs = reinterpret_cast<const float*>(origins[p] + offset) + (v * kLanes);
-          sums[p][v] = hn::MulAdd(hn::LoadU(kF32, inputs), weight, sums[p][v]);
-        }
+  }
+  const std::byte* const weights = job.weights;
+  const size_t taps = job.offsets.size();
+  int64_t line = 0;
+  int64_t column = 0;
+  for (PixelWalker walker(job); walker.left() > 0;) {
+    const int64_t first_pixel = job.pixels - walker.left();
+    const int64_t count = std::min<int64_t>(kPixels, walker.left());
+    const std::byte* origins[kPixels];
+    walker.take(origins);
+    const std::byte* inputs[kMostEdgeTaps][kPixels];
+    for (int p = 0; p < kPixels; ++p) {
+      const TapSet inside = p < count ? edges.plane & edges.lines[line] & edges.columns[column] : 0;
+      for (size_t tap = 0; tap < taps; ++tap) {
+        inputs[tap][p] = ((inside >> tap) & 1) != 0 ? origins[p] + job.offsets[tap] : edges.zeros;
+      }
+      if (++column == job.columns) {
+        column = 0;
+        ++line;
       }
     }
-    HWY_ALIGN float stored[kPixels * kChannels];
-    OCTAVO_UNROLLED
-    for (int i = 0; i < kPixels * kVectors; ++i) {
-      hn::Store(sums[i / kVectors][i % kVectors], kF32, stored + (i * kLanes));
+    int64_t byte = 0;
+    const auto input_at = [&](size_t tap, int pixel) { return inputs[tap][pixel] + byte; };
+    job.weights = weights;
+    job.channels = kChannels;
+    for (job.first_channel = 0; job.first_channel + kChannels < channels;
+         job.first_channel += kChannels) {
+      float_tile<kVectors>(job, input_at, first_pixel, count);
+      byte += kChannels * sizeof(float);
+      job.weights += taps * kChannels * sizeof(float);
     }
-    finish_pixels<kVectors>(job, stored, first_pixel, count);
+    job.channels = channels - job.first_channel;
+    float_tile<kLastVectors>(job, input_at, first_pixel, count);
   }
 }
 
@@ -141,7 +194,9 @@ void run_int8(const TileJob& job) {
 
 }  // namespace
 
-DepthwiseTiles depthwise_tiles() { return {kLanes, kHasDotProduct, run_float, run_int8}; }
+DepthwiseTiles depthwise_tiles() {
+  return {kLanes, kHasDotProduct, run_float, run_int8, run_float_in_place<>};
+}
 
 }  // namespace octavo::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -70,6 +70,15 @@ HWY_INLINE void prefetch_later_pixel(const T* element, int64_t stride) {
   __builtin_prefetch(element + (kPixelsAhead * stride));
 }
 
+/// The same, for all of a pixel's `kVectors` vectors.
+template <int kVectors, class T>
+HWY_INLINE void prefetch_later(const T* element, int64_t stride) {
+  OCTAVO_UNROLLED
+  for (int lane = 0; lane < kVectors * kLanes; lane += 64 / sizeof(T)) {
+    prefetch_later_pixel(element + lane, stride);
+  }
+}
+
 /// The lanes of a vector that hold channels. No memory is touched for the others.
 template <class D>
 class UsedLanes {
@@ -135,6 +144,48 @@ class ByteWriter {
   U8 low_;
   U8 high_;
   I16 zero_point_;
+};
+
+/// The Epilogue's slopes and clamp, and the store of one pixel's values as float32.
+template <int kVectors>
+class FloatWriter {
+ public:
+  HWY_INLINE explicit FloatWriter(const TileJob& job)
+      : slopes_(job.epilogue->slopes.empty() ? nullptr : job.epilogue->slopes.data()),
+        low_(hn::Set(kF32, job.epilogue->low)),
+        high_(hn::Set(kF32, job.epilogue->high)) {
+    OCTAVO_UNROLLED
+    for (int v = 0; v < kVectors; ++v) used_[v] = Used(job.channels - (int64_t{v} * kLanes));
+  }
+
+  HWY_INLINE void write(const F32 (&x)[kVectors], int64_t first_channel, float* to) const {
+    if (slopes_ == nullptr) {
+      OCTAVO_UNROLLED
+      for (int v = 0; v < kVectors; ++v) used_[v].store(clamp_keeping_nan(x[v]), to + (v * kLanes));
+      return;
+    }
+    OCTAVO_UNROLLED
+    for (int v = 0; v < kVectors; ++v) {
+      const F32 sloped = hn::Mul(x[v], hn::LoadU(kF32, slopes_ + first_channel + (v * kLanes)));
+      used_[v].store(hn::IfThenElse(hn::Lt(x[v], hn::Zero(kF32)), sloped, x[v]), to + (v * kLanes));
+    }
+  }
+
+ private:
+  using Used = UsedLanes<hn::ScalableTag<float>>;
+
+  HWY_INLINE F32 clamp_keeping_nan(F32 value) const {
+#if HWY_TARGET == HWY_EMU128
+    return hn::IfThenElse(hn::Lt(value, low_), low_,
+                          hn::IfThenElse(hn::Gt(value, high_), high_, value));
+#else
+    return hn::Min(high_, hn::Max(low_, value));  // On x86 these give their second operand's NaN.
+#endif
+  }
+
+  const float* slopes_;
+  Used used_[kVectors];
+  F32 low_, high_;
 };
 
 template <int kVectors>
@@ -216,13 +267,21 @@ class PixelBlock {
       if (rounds) {
         for (F32& value : x) value = hn::Mul(value, gain);
       }
-      prefetch_later(residual + element);
+      prefetch_later<kVectors>(residual + element, job_.output_stride);
       adder.add(x, residual + element, rounds);
     });
   }
 
   HWY_INLINE void activate() {
     epilogue_.activation(epilogue_.function, values_, values_, count_ * kVectors * kLanes);
+  }
+
+  HWY_INLINE void round_to_grid() {
+    const F32 step = hn::Set(kF32, epilogue_.grid_step);
+    const F32 inverse = hn::Set(kF32, 1 / epilogue_.grid_step);
+    update([&](Pixel& x, int64_t /*element*/) HWY_ATTR {
+      for (F32& value : x) value = hn::Mul(hn::Round(hn::Mul(value, inverse)), step);
+    });
   }
 
   HWY_INLINE void write_bytes() const {
@@ -233,47 +292,22 @@ class PixelBlock {
     visit([&](Pixel& x, int64_t element) HWY_ATTR {
       OCTAVO_UNROLLED
       for (F32& value : x) value = hn::Min(hn::Max(hn::Mul(value, gain), hn::Neg(limit)), limit);
-      prefetch_later(output + element);
+      prefetch_later<kVectors>(output + element, job_.output_stride);
       writer.write(x, output + element);
     });
   }
 
   HWY_INLINE void write_floats() const {
-    using Used = UsedLanes<hn::ScalableTag<float>>;
-    Used used[kVectors];
-    OCTAVO_UNROLLED
-    for (int v = 0; v < kVectors; ++v) used[v] = Used(job_.channels - (int64_t{v} * kLanes));
+    const FloatWriter<kVectors> writer(job_);
     auto* output = reinterpret_cast<float*>(job_.output);
-    const F32 low = hn::Set(kF32, epilogue_.low);
-    const F32 high = hn::Set(kF32, epilogue_.high);
     visit([&](Pixel& x, int64_t element) HWY_ATTR {
-      prefetch_later(output + element);
-      OCTAVO_UNROLLED
-      for (int v = 0; v < kVectors; ++v) {
-        used[v].store(clamp_keeping_nan(x[v], low, high), output + element + (v * kLanes));
-      }
+      prefetch_later<kVectors>(output + element, job_.output_stride);
+      writer.write(x, job_.first_channel, output + element);
     });
   }
 
  private:
   using Pixel = F32[kVectors];
-
-  HWY_INLINE static F32 clamp_keeping_nan(F32 value, F32 low, F32 high) {
-#if HWY_TARGET == HWY_EMU128
-    return hn::IfThenElse(hn::Lt(value, low), low,
-                          hn::IfThenElse(hn::Gt(value, high), high, value));
-#else
-    return hn::Min(high, hn::Max(low, value));  // On x86 these give their second operand's NaN.
-#endif
-  }
-
-  template <class T>
-  HWY_INLINE void prefetch_later(const T* element) const {
-    OCTAVO_UNROLLED
-    for (int lane = 0; lane < kVectors * kLanes; lane += 64 / sizeof(T)) {
-      prefetch_later_pixel(element + lane, job_.output_stride);
-    }
-  }
 
   /// Calls `stage` with each pixel's values and the index of its first output element.
   template <bool kWriteBack = false, class Stage>
@@ -313,10 +347,58 @@ HWY_NOINLINE void finish_pixels(const TileJob& job, float* sums, int64_t first_p
   if (epilogue.residual_size == 1) block.template add_residual<uint8_t>();
   if (epilogue.residual_size == sizeof(float)) block.template add_residual<float>();
   if (epilogue.activation != nullptr) block.activate();
+  if (epilogue.grid_step != 0) block.round_to_grid();
   if (epilogue.output_size == 1) {
     block.write_bytes();
   } else {
     block.write_floats();
+  }
+}
+
+/// The same, for sums in registers.
+template <class Sum, int kPixels, int kVectors>
+HWY_INLINE void finish_in_memory(const TileJob& job, const Sum (&sums)[kPixels][kVectors],
+                                 int64_t first_pixel, int64_t count) {
+  HWY_ALIGN float stored[kPixels * kVectors * kLanes];
+  OCTAVO_UNROLLED
+  for (int p = 0; p < kPixels; ++p) {
+    OCTAVO_UNROLLED
+    for (int v = 0; v < kVectors; ++v) {
+      hn::Store(hn::BitCast(kF32, sums[p][v]), kF32, stored + (((p * kVectors) + v) * kLanes));
+    }
+  }
+  finish_pixels<kVectors>(job, stored, first_pixel, count);
+}
+
+/// Any Epilogue, for the float sums of `count` pixels from `first_pixel`.
+template <int kPixels, int kVectors>
+HWY_INLINE void finish_floats(const TileJob& job, F32 (&sums)[kPixels][kVectors],
+                              int64_t first_pixel, int64_t count) {
+  if (!job.epilogue->direct) return finish_in_memory(job, sums, first_pixel, count);
+  const int64_t stride = job.output_stride;
+  const int64_t first_channel = job.first_channel;
+  const int64_t first_element = (first_pixel * stride) + first_channel;
+  if (job.epilogue->residual_size != 0) {
+    using Used = UsedLanes<hn::ScalableTag<float>>;
+    const auto* residual = reinterpret_cast<const float*>(job.residual) + first_element;
+    OCTAVO_UNROLLED
+    for (int p = 0; p < kPixels; ++p, residual += stride) {
+      if (p >= count) break;
+      prefetch_later<kVectors>(residual, stride);
+      OCTAVO_UNROLLED
+      for (int v = 0; v < kVectors; ++v) {
+        const Used used(job.channels - (int64_t{v} * kLanes));
+        sums[p][v] = hn::Add(sums[p][v], used.load(residual + (v * kLanes)));
+      }
+    }
+  }
+  const FloatWriter<kVectors> writer(job);
+  auto* output = reinterpret_cast<float*>(job.output) + first_element;
+  OCTAVO_UNROLLED
+  for (int p = 0; p < kPixels; ++p, output += stride) {
+    if (p >= count) break;
+    prefetch_later<kVectors>(output, stride);
+    writer.write(sums[p], first_channel, output);
   }
 }
 

@@ -45,6 +45,13 @@ void Epilogue::set_output(Isa isa, const Arithmetic& arithmetic) {
     function = *arithmetic.activation;
     activation = unary_kernel(isa, function.kind);
   }
+  if (const auto& grid = arithmetic.grid) {
+    grid_step = grid->step;
+    for (float* bound : {&low, &high}) {
+      *bound =
+          std::clamp(std::nearbyint(*bound / grid_step), grid->lowest, grid->highest) * grid_step;
+    }
+  }
   if (const auto& output = arithmetic.output) {
     output_size = 1;
     zero_point = static_cast<int16_t>(output->zero_point);
@@ -85,14 +92,17 @@ Epilogue::Epilogue(Isa isa, const Arithmetic& arithmetic, int64_t channels,
 
   const bool quantized_add =
       rounds && arithmetic.residual && 255 * (gain + residual_gain) < kInt32Limit / 2;
-  direct = input && arithmetic.output && activation == nullptr &&
-           (!arithmetic.has_residual || quantized_add);
+  direct = activation == nullptr && !arithmetic.grid &&
+           (input ? arithmetic.output && (!arithmetic.has_residual || quantized_add)
+                  : !arithmetic.output && !rounds && !arithmetic.residual);
   const int64_t count = channels * repeats;
   bias.resize(count + kWidestTile);
   scale.resize(input ? bias.size() : 0);
   initial.resize(scale.size());
+  slopes.resize(arithmetic.slopes.empty() ? 0 : bias.size());
   for (int64_t i = 0; i < count; ++i) {
     const int64_t channel = i % channels;
+    if (!slopes.empty()) slopes[i] = arithmetic.slopes[channel];
     double real_bias = arithmetic.bias.empty() ? 0 : arithmetic.bias[channel];
     if (input) {
       const double sum_unit = double{input->scale} * arithmetic.weight_scales[channel];

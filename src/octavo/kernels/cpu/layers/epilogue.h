@@ -25,6 +25,8 @@ struct WeightTotals {
 ///     x = round(clamp(x * rounding_gain, ...))   if `rounds`
 ///     x = x * gain + residual * ... + ...        if there is a residual
 ///     x = activation(x)
+///     x = round(x * (1 / grid_step)) * grid_step if that is not 0
+///     x = x < 0 ? x * slopes[c] : x              if there are slopes
 ///     out = clamp(x, low, high)                  for float32, or for uint8:
 ///     out = clamp(round(x * output_gain) + zero_point, low_byte, high_byte)
 ///
@@ -54,6 +56,8 @@ struct Epilogue {
 
   UnaryKernel activation = nullptr;  ///< Null for none, and for a clip.
   UnaryFunction function;
+  std::vector<float> slopes;
+  float grid_step = 0;
 
   size_t output_size = sizeof(float);
   float output_gain = 1;
@@ -64,7 +68,8 @@ struct Epilogue {
   uint8_t high_byte = 0;
 
   /// Whether integer sums go to uint8 with no activation, cannot overflow on the way, and have a
-  /// residual only as a quantized Add does. Tiles finish those in registers.
+  /// residual only as a quantized Add does; or whether all is float32, with no activation. Tiles
+  /// finish those in registers.
   bool direct = false;
 
  private:

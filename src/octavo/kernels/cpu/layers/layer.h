@@ -46,6 +46,14 @@ struct Filters {
   int64_t taps() const { return window[kDepth].size * window[kHeight].size * window[kWidth].size; }
 };
 
+/// The multiples of `step`, from `lowest` to `highest` of them: the numbers that 16-bit integers
+/// stand for.
+struct Grid {
+  float step = 1;
+  float lowest = 0;
+  float highest = 0;
+};
+
 /// All that surrounds the sums of products, in the order in which it is done.
 struct Arithmetic {
   /// Set for a uint8 input, whose sums are exact integers. Otherwise all is float32.
@@ -58,6 +66,9 @@ struct Arithmetic {
   bool has_residual = false;
   std::optional<Affine> residual;  ///< Set for a uint8 residual.
   std::optional<UnaryFunction> activation;
+  /// Of a PReLU in place of the activation, for each output channel. Only with a float32 output.
+  std::vector<float> slopes;
+  std::optional<Grid> grid;      ///< To which a float32 output without slopes is rounded.
   std::optional<Affine> output;  ///< Set for a uint8 output.
 };
 

@@ -143,16 +143,10 @@ HWY_NOINLINE void run_tiles(const TileJob& job, Cursor& cursor, int64_t tiles) {
         }
         continue;
       }
+      finish_in_memory(job, sums, first_pixel, count);
+    } else {
+      finish_floats(job, sums, first_pixel, count);
     }
-    HWY_ALIGN float stored[kPixels * kVectors * kLanes];
-    OCTAVO_UNROLLED
-    for (int p = 0; p < kPixels; ++p) {
-      OCTAVO_UNROLLED
-      for (int v = 0; v < kVectors; ++v) {
-        hn::Store(hn::BitCast(kF32, sums[p][v]), kF32, stored + (((p * kVectors) + v) * kLanes));
-      }
-    }
-    finish_pixels<kVectors>(job, stored, first_pixel, count);
   }
 }
 

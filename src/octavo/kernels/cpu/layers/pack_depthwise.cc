@@ -10,6 +10,8 @@ namespace {
 
 /// With this many channels, a part-filled last panel costs less than more weights would.
 constexpr int64_t kEnoughChannels = 640;
+/// With fewer in a pixel, finding each tap's input costs more than a padded copy does.
+constexpr int64_t kFewestInPlaceVectors = 3;
 
 /// The weights of every channel for one tap.
 struct TapWeights {
@@ -76,8 +78,11 @@ PackedLayer pack_depthwise(Isa isa, const Filters& filters, const Arithmetic& ar
   }
   if (integer) fit_to_integer_tile(taps);
 
+  const bool in_place = !integer && channels % tiles.lanes == 0 &&
+                        channels >= kFewestInPlaceVectors * tiles.lanes &&
+                        filters.taps() <= kMostEdgeTaps;
   // At stride 1, a line is one long run of channels, and its weights repeat.
-  const int64_t repeats = filters.window[kWidth].stride > 1
+  const int64_t repeats = filters.window[kWidth].stride > 1 || in_place
                               ? 1
                               : std::min(width / std::gcd(width, channels),
                                          std::max<int64_t>(kEnoughChannels / channels, 1));
@@ -90,7 +95,8 @@ PackedLayer pack_depthwise(Isa isa, const Filters& filters, const Arithmetic& ar
                     .weight_bytes = weight_bytes,
                     .epilogue = Epilogue(isa, arithmetic, channels, totals, repeats),
                     .reads_beyond = channels % width != 0,
-                    .pixel_repeats = repeats};
+                    .pixel_repeats = repeats,
+                    .in_place_tile = in_place ? tiles.float32_in_place : nullptr};
   for (const TapWeights& tap : taps) layer.taps.push_back(tap.tap);
 
   for (int64_t first = 0; first < channels * repeats; first += width) {

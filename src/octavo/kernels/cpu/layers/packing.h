@@ -44,6 +44,8 @@ struct PackedLayer {
 
   /// How many neighbouring pixels a depthwise layer can treat as one, to fill its vectors; else 0.
   int64_t pixel_repeats = 0;
+  /// If set, it replaces `tile`, and no band is copied.
+  InPlaceTile in_place_tile = nullptr;
 };
 
 /// Divides channels evenly among the fewest panels of at most `max_vectors`.

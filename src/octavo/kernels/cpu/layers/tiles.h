@@ -55,6 +55,23 @@ struct TileJob {
 
 using Tile = void (*)(const TileJob& job);
 
+/// One bit for each tap of a window.
+using TapSet = uint64_t;
+inline constexpr int64_t kMostEdgeTaps = 64;
+
+/// For a job whose input has no padding: the taps that lie inside it, at each position of the job's
+/// pixels along each axis.
+struct Edges {
+  TapSet plane = 0;
+  const TapSet* lines = nullptr;
+  const TapSet* columns = nullptr;
+  const std::byte* zeros = nullptr;  ///< One pixel, which the other taps read.
+};
+
+/// Takes every panel from the job's first on, for a few pixels at a time, so that it streams
+/// through the input where it lies. The channels fill whole vectors.
+using InPlaceTile = void (*)(TileJob job, const Edges& edges);
+
 struct MatrixTiles {
   int lanes = 0;        ///< 32-bit sums in a vector.
   int max_vectors = 0;  ///< In a panel.
@@ -71,6 +88,7 @@ struct DepthwiseTiles {
   bool byte_weights = false;
   Tile float32 = nullptr;
   Tile int8 = nullptr;
+  InPlaceTile float32_in_place = nullptr;
 };
 DepthwiseTiles depthwise_tiles(Isa isa);
 
