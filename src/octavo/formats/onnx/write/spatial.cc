@@ -147,7 +147,18 @@ Slot write_op(const op::Resize& op, NodeWriter& out) {
   Slots inputs = {out.input(0), unused};
   if (out.fact(1).dtype == DType::Int64) inputs.push_back(unused);
   inputs.push_back(out.input(1));
-  return out.add("Resize", inputs, attributes);
+  const Dims& from = out.fact(0).dims;
+  const Dims& to = out.result().dims;
+  if (op.interpolation != op::Interpolation::Cubic || from.size() != 4 || same(from[1], to[1]) ||
+      !same(from[3], to[3])) {
+    return out.add("Resize", inputs, attributes);
+  }
+  // ONNX Runtime has cubic filters only for channels-first images.
+  const std::vector<int> order = permutation_to(Layout::ChannelsFirst, 4);
+  inputs.front() = transpose(out, inputs.front(), order);
+  inputs.back() = out.add("Gather", {inputs.back(), out.ints({order.begin(), order.end()})});
+  return transpose(out, out.add("Resize", inputs, attributes),
+                   permutation_to(Layout::ChannelsLast, 4));
 }
 
 Slot write_op(const op::GridSample& op, NodeWriter& out) {

@@ -1,9 +1,7 @@
-#include <algorithm>
-
 #include "octavo/formats/onnx/onnx.h"
 #include "octavo/formats/onnx/write/node_writer.h"
+#include "octavo/formats/onnx/write/portable.h"
 #include "octavo/ir/verify.h"
-#include "octavo/passes/passes.h"
 
 namespace octavo::onnx {
 
@@ -12,10 +10,7 @@ Model export_graph(const Graph& graph, std::optional<int> opset, bool half_weigh
     fail("the opset must be from {} to {}, not {}", kOldestOpset, kNewestOpset, *opset);
   }
   require_supported(graph);
-  const bool has_channels_last = std::ranges::any_of(
-      graph.nodes(), [](const Node& node) { return layout_of(node.op) == Layout::ChannelsLast; });
-  const Graph source =
-      has_channels_last ? convert_layout(graph, Layout::ChannelsFirst) : graph.pruned();
+  const Graph source = make_portable(graph);
   // How an op is spelled depends on the opset, and the opset needed depends on the spelling.
   for (int attempt = opset.value_or(kOldestOpset);;) {
     NodeWriter writer(source, attempt, half_weights);

@@ -1,0 +1,162 @@
+#include "octavo/formats/onnx/write/portable.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "octavo/passes/passes.h"
+#include "octavo/passes/query.h"
+#include "octavo/passes/rules.h"
+#include "octavo/passes/signedness.h"
+
+namespace octavo::onnx {
+namespace {
+
+bool is_channels_last(const Node& node) { return layout_of(node.op) == Layout::ChannelsLast; }
+
+/// TFLite's activations are. Symmetric ones are meant for runtimes that take no others.
+bool is_asymmetric_int8(const Node& node) {
+  const auto* quantize = node.as<op::Quantize>();
+  return quantize != nullptr && quantize->dtype == DType::Int8 &&
+         quantize->channels[0].zero_point != 0;
+}
+
+/// A layer that reads 8-bit integers and has 8-bit weights.
+struct IntegerLayer {
+  const op::Dequantize* input;
+  const op::Dequantize* parameters;
+  const Node* weights;
+  const Tensor* integers;
+  int output_axis;
+};
+
+std::optional<IntegerLayer> integer_layer(const Graph& graph, const Node& node) {
+  if (!node.is<op::Conv, op::ConvTranspose, op::MatMul>()) return {};
+  const Node* input = graph.produced_by<op::Dequantize>(node.inputs[0]);
+  if (input == nullptr || !is_quantized_constant(graph, node.inputs[1])) return {};
+  const Node* weights = graph.producer(node.inputs[1]);
+  const Tensor* integers = graph.constant(weights->inputs[0]);
+  const IntegerLayer layer{input->as<op::Dequantize>(), weights->as<op::Dequantize>(), weights,
+                           integers, output_axis(node, integers->rank())};
+  if (size_of(layer.input->dtype) != 1 || size_of(integers->dtype()) != 1) return {};
+  return layer;
+}
+
+/// Without VNNI, x86 kernels add the products of two neighbouring int8 weights in 16 bits. They go
+/// through a filter tap by tap, and pair either within each tap or along the whole filter.
+bool may_saturate(const Node& node, const IntegerLayer& layer) {
+  constexpr int kLargestPair = 128;
+  if (layer.parameters->dtype != DType::Int8) return false;
+  const Shape& shape = layer.integers->shape();
+  const auto* conv = node.as<op::Conv>();
+  // Depthwise kernels widen their operands first.
+  if (conv != nullptr && conv->groups > 1 && conv->groups == shape[0] && shape[1] == 1)
+    return false;
+  const auto weights = layer.integers->values<int8_t>();
+  if (weights.empty()) return false;
+  if (node.is<op::MatMul>() && shape.size() > 2) return true;
+  const int64_t outputs = shape[layer.output_axis];
+  const int64_t inputs = shape[1 - layer.output_axis];
+  const int64_t taps = std::ssize(weights) / (outputs * inputs);
+  const int64_t output_stride = layer.output_axis == 0 ? inputs * taps : taps;
+  const int64_t input_stride = layer.output_axis == 0 ? taps : outputs * taps;
+  for (int64_t output = 0; output < outputs; ++output) {
+    int previous = 0;
+    for (int64_t index = 0; index < taps * inputs; ++index) {
+      const int64_t input = index % inputs;
+      const auto weight = static_cast<int>(
+          weights[(output * output_stride) + (input * input_stride) + (index / inputs)]);
+      const bool ends_pair = input % 2 == 1 || index % 2 == 1;
+      if (ends_pair && std::abs(previous + weight) > kLargestPair) return true;
+      previous = weight;
+    }
+  }
+  return false;
+}
+
+/// Runtimes widen uint8 weights before they multiply.
+Replacement store_weights_unsigned(Rewriter& rewriter, const Node& node) {
+  const auto layer = integer_layer(rewriter.graph(), node);
+  if (!layer || !may_saturate(node, *layer)) return {};
+  const ValueId integers = rewriter.constant(
+      as_unsigned(*layer->integers), rewriter.graph().value(layer->weights->inputs[0]).name);
+  std::vector<ValueId> inputs = node.inputs;
+  inputs[1] = rewriter.add(op::Dequantize{as_unsigned(*layer->parameters)}, {integers},
+                           layer->weights->name);
+  return rewriter.add(node.op, inputs);
+}
+
+/// A dense layer whose weights will be uint8, as a channels-last convolution. OpenVINO takes such a
+/// matrix for compressed floats, which it only approximates, and on some processors fails to load.
+Replacement dense_as_convolution(Rewriter& rewriter, const Node& node) {
+  const auto layer = node.is<op::MatMul>() ? integer_layer(rewriter.graph(), node) : std::nullopt;
+  if (!layer || layer->integers->rank() != 2 || layer->integers->size() == 0 ||
+      (layer->parameters->dtype == DType::Int8 && !may_saturate(node, *layer))) {
+    return {};
+  }
+  const int rank = rewriter.fact(node.output()).rank();
+  op::Dequantize parameters = *layer->parameters;
+  if (rank > 5 || (!parameters.per_tensor() && parameters.axis != layer->output_axis)) return {};
+  parameters.axis = 0;
+  const std::vector<int> added = rank == 2 ? std::vector{1, 2} : std::vector<int>();
+  const Shape window(rank + added.size() - 2, 1);
+  const ValueId stored = layer->weights->inputs[0];
+  const ValueId rows = rewriter.transpose(stored, {layer->output_axis, 1 - layer->output_axis});
+  Shape shape = rewriter.fact(rows).shape();
+  shape.insert(shape.end(), window.begin(), window.end());
+  const ValueId filters = rewriter.reshape(rows, shape);
+  rewriter.graph().rename(filters, rewriter.graph().value(stored).name);
+
+  std::vector<ValueId> inputs = node.inputs;
+  inputs[0] = rewriter.unsqueeze(inputs[0], added);
+  inputs[1] = rewriter.add(parameters, {filters}, layer->weights->name);
+  const ValueId y = rewriter.add(op::Conv{Window::dense(window), 1, Layout::ChannelsLast}, inputs);
+  return added.empty() ? y : rewriter.add(op::Squeeze{added}, {y});
+}
+
+/// Integer kernels take only a bias in the unit of their sums.
+Replacement round_bias(Rewriter& rewriter, const Node& node) {
+  constexpr double kLargestBias = 0x1p30;
+  const auto layer = integer_layer(rewriter.graph(), node);
+  const Tensor* bias =
+      layer && node.inputs.size() > 2 ? rewriter.graph().constant(node.inputs[2]) : nullptr;
+  if (!layer || bias == nullptr || !layer->input->per_tensor()) return {};
+  const Quantization& weights = *layer->parameters;
+  if (!weights.per_tensor() &&
+      (weights.axis != layer->output_axis || std::ssize(weights.channels) != bias->size())) {
+    return {};
+  }
+  op::Dequantize dequantize{{DType::Int32, {}}};
+  for (const Affine& channel : weights.channels) {
+    dequantize.channels.push_back({channel.scale * layer->input->channels[0].scale, 0});
+  }
+  std::vector<int32_t> integers;
+  for (const float value : bias->values<float>()) {
+    const float scale = dequantize.channel(std::ssize(integers)).scale;
+    const double steps = double{value} / scale;
+    if (!std::isnormal(scale) || std::isnan(steps) || std::abs(steps) > kLargestBias) return {};
+    integers.push_back(static_cast<int32_t>(std::lround(steps)));
+  }
+  const std::string& name = rewriter.graph().value(node.inputs[2]).name;
+  const ValueId rounded = rewriter.constant(Tensor::vector(integers), name + "_quantized");
+  return rewriter.add(node.op,
+                      {node.inputs[0], node.inputs[1], rewriter.add(dequantize, {rounded}, name)});
+}
+
+}  // namespace
+
+Graph make_portable(const Graph& graph) {
+  const bool changes_layout = std::ranges::any_of(graph.nodes(), is_channels_last);
+  Graph result = changes_layout ? convert_layout(graph, Layout::ChannelsFirst) : graph.pruned();
+  const bool is_foreign = changes_layout
+                              ? std::ranges::any_of(graph.nodes(), &Node::is<op::Quantize>)
+                              : std::ranges::any_of(graph.nodes(), is_asymmetric_int8);
+  if (!is_foreign) return result;
+  constexpr auto kDenseRules =
+      std::to_array<Rule>({dense_as_convolution, rules::activate_before_reshaping});
+  result = convert_layout(rewrite(result, kDenseRules), Layout::ChannelsFirst);
+  constexpr auto kRules = std::to_array<Rule>({store_weights_unsigned, round_bias});
+  return rewrite(make_activations_unsigned_by_quantizing(move_data_as_integers(result)), kRules);
+}
+
+}  // namespace octavo::onnx
