@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "octavo/base/error.h"
 #include "octavo/formats/tflite/tflite.h"
 #include "octavo/passes/builder.h"
 #include "octavo/passes/passes.h"
-#include "octavo/quantize/target.h"
+#include "octavo/quantize/operators.h"
 
 namespace octavo {
 namespace {
@@ -86,8 +87,13 @@ Graph fit_to_target(Graph graph, const quantizer::Options& options) {
   if (!is_tflite(options) || !demands.strict) return graph;
   if (is_micro(options)) graph = with_batch_of_one(graph);
   const std::vector<tflite::Operator> operators = tflite::operators(graph);
+  const std::vector<bool> sizes = quantizer::made_of_sizes(graph);
+  std::set<std::string> on_sizes;
+  for (const Node& node : graph.nodes()) {
+    if (sizes[node.output()]) on_sizes.insert(node.name);
+  }
   const std::string floats = list_offenders(operators, [&](const tflite::Operator& written) {
-    return written.is_float &&
+    return written.is_float && !on_sizes.contains(written.name) &&
            !(demands.outputs == quantizer::Io::Float && may_join_float_outputs(written));
   });
   if (!floats.empty()) {

@@ -48,9 +48,11 @@ bool is_sole_root(const Graph& graph, const std::vector<int>& uses, ValueId valu
 /// For each node, the target's role for its op, adjusted for what its operands make of it.
 std::vector<Role> roles_of(const Graph& graph, const Target& target) {
   const std::vector<int> uses = graph.use_counts();
+  const std::vector<bool> sizes = made_of_sizes(graph);
   std::vector<Role> roles;
   for (const Node& node : graph.nodes()) {
     Role& role = roles.emplace_back(Role::Float);
+    if (sizes[node.output()]) continue;
     if (node.is<op::Conv, op::ConvTranspose, op::MatMul>() &&
         why_float(graph, node, target).empty()) {
       role = Role::Computes;
@@ -244,6 +246,7 @@ Placement place_operators(const Graph& graph, const Target& target, const NodeSe
 
 void require_integer_forms(const Graph& graph, const Target& target) {
   const std::vector<Role> roles = roles_of(graph, target);
+  const std::vector<bool> sizes = made_of_sizes(graph);
   const auto is_real = [&](ValueId value) { return is_float(graph.fact(value).dtype); };
   const auto is_computed_real = [&](ValueId v) {
     return is_real(v) && graph.constant(v) == nullptr;
@@ -251,7 +254,7 @@ void require_integer_forms(const Graph& graph, const Target& target) {
   std::map<std::string, std::vector<const Node*>> lacking;
   for (size_t id = 0; id < roles.size(); ++id) {
     const Node& node = graph.nodes()[id];
-    if (roles[id] != Role::Float || node.is<op::ShapeOf>() || widens_bytes(graph, node)) continue;
+    if (roles[id] != Role::Float || sizes[node.output()] || widens_bytes(graph, node)) continue;
     if (std::ranges::any_of(node.inputs, is_computed_real) ||
         std::ranges::any_of(node.outputs, is_real)) {
       lacking[op_name(node.op)].push_back(&node);
@@ -266,6 +269,19 @@ void require_integer_forms(const Graph& graph, const Target& target) {
   }
   unsupported("the target {} has no {} form of these nodes; {} or cut the model before them:{}",
               target.name, to_string(target.activation_type), kLeaveStrict, list);
+}
+
+std::vector<bool> made_of_sizes(const Graph& graph) {
+  std::vector<bool> sizes(graph.values().size());
+  for (const Node& node : graph.nodes()) {
+    const auto is_size = [&](ValueId input) -> bool { return sizes[input]; };
+    const auto is_known = [&](ValueId v) { return sizes[v] || graph.constant(v) != nullptr; };
+    const bool of_sizes = node.is<op::ShapeOf>() || (std::ranges::any_of(node.inputs, is_size) &&
+                                                     std::ranges::all_of(node.inputs, is_known) &&
+                                                     graph.fact(node.output()).rank() <= 1);
+    for (const ValueId output : node.outputs) sizes[output] = of_sizes;
+  }
+  return sizes;
 }
 
 bool widens_bytes(const Graph& graph, const Node& node) {

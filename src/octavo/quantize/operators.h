@@ -20,6 +20,10 @@ Placement place_operators(const Graph& graph, const Target& target, const NodeSe
 /// form.
 void require_integer_forms(const Graph& graph, const Target& target);
 
+/// For each value: whether it is computed from sizes and constants alone. Rounding would change
+/// which elements such numbers name, so they stay in float even where nothing else may.
+std::vector<bool> made_of_sizes(const Graph& graph);
+
 /// Whether the node turns bytes into floats, which a Dequantize can do as well.
 bool widens_bytes(const Graph& graph, const Node& node);
 

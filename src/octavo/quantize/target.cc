@@ -109,8 +109,8 @@ Target widened(Target target) {
   target.weight_pair_max = Target().weight_pair_max;
   for (auto& [op, affine] : target.fixed_outputs) affine = {0x1p-15F, 0};
   if (!target.integer_operators) return target;
-  forbid(target, {"Elu", "HardSwish", "Prelu", "Log", "Reciprocal", "LogSoftmax", "ArgMax",
-                  "ArgMin", "DepthToSpace", "SpaceToDepth"});
+  forbid(target, {"Elu", "Gelu", "GeluTanh", "HardSwish", "Prelu", "Log", "Reciprocal",
+                  "LogSoftmax", "ArgMax", "ArgMin", "DepthToSpace", "SpaceToDepth"});
   if (target.name == "tflite-micro") forbid(target, {"ReduceMax", "ReduceMin", "GatherNd"});
   return target;
 }
