@@ -10,7 +10,10 @@ import pytest
 
 import octavo
 from helpers import normal
-from tensorflow_cases import CASES, Case, raw, tf
+from tensorflow_cases import ELEMENT_CASES, Case, raw, tf
+from tensorflow_layer_cases import LAYER_CASES
+
+CASES = ELEMENT_CASES | LAYER_CASES
 
 # Which axes of the inputs are left open. The channels of a feature map never are.
 OPEN_AXES = {
