@@ -19,6 +19,7 @@ from litert import (
     run_litert,
     to_real,
     to_stored,
+    unpack,
 )
 from test_onnx_nodes import DISPUTED, all_cases, as_array, assert_right, with_constant_operands
 from writing_cases import CASES, FIXED_CASES, SINGLE_OPS, RandomScales, widened, with_layer

@@ -171,6 +171,16 @@ def test_shape_arithmetic(tmp_path):
         assert_agrees(write(model), model, {"x": normal(*shape)})
 
 
+@pytest.mark.parametrize("bounds", [(0, 0), (2, 2), (3, 99), (-1, 1), (0, -3)])
+def test_a_slice_of_an_open_axis_may_be_empty(bounds, tmp_path):
+    nodes = [node("Slice", "x start end axis", "part"), node("Concat", "part x", "y", axis=1)]
+    numbers = {"start": bounds[:1], "end": bounds[1:], "axis": [1]}
+    model = save_model(
+        tmp_path / "m.onnx", nodes, [value("x", [2, None])], [value("y", None)], numbers
+    )
+    assert_agrees(write(model), model, {"x": normal(2, 3)})
+
+
 def test_an_element_that_is_scattered_to_twice_gets_its_update_once(source):
     feeds = {"x": normal(5), "places": np.array([1, -1, 1]), "updates": np.float32([3, 4, 3])}
     model = source([node("ScatterElements", "x places updates", "y")], feeds)

@@ -224,6 +224,9 @@ CASES = {
     "wrap": single("Pad", MAP, [0, 0, 2, 1, 0, 0, 3, 0], mode="wrap"),
     "fill and crop": single("Pad", MAP, [0, 1, -2, 1, 0, 0, 3, -1], np.float32(0.5)),
     "slice backwards": single("Slice", MAP, [-2, 1], [-99, 99], [2, 3], [-3, 2]),
+    "every other channel": after_conv(
+        node("Slice", "map one far one two", "y"), one=[1], far=[99], two=[2]
+    ),
     "gather from the end": single("Gather", MAP, [[-1, 0], [2, -3]], axis=2),
     "tile": single("Tile", MAP, [1, 2, 1, 3]),
     "many axes": Case(

@@ -83,25 +83,24 @@ Term coordinates(Term indices, int axis) {
   return concat(parts, rank);
 }
 
-/// Whole columns of a matrix whose elements are numbered row by row.
-struct Columns {
-  int64_t width = 0;
-  int64_t first = 0;
-  int64_t count = 0;
-};
-
-/// The columns that `indices` read one after the other, out of `size` elements.
-std::optional<Columns> columns_of(const std::vector<int64_t>& indices, int64_t size) {
+/// x at `indices` along its last axis, if they read whole columns, one after the other, of a matrix
+/// that this axis holds row by row.
+Replacement take_columns(Term x, const std::vector<int64_t>& indices) {
+  const int last = x.rank() - 1;
+  const int64_t size = fixed_size(x, last);
   const int64_t length = std::ssize(indices);
   const int64_t width = length > 1 ? indices[1] - indices[0] : 0;
   if (width < 2 || size < width || size % width != 0 || length % (size / width) != 0) return {};
   const int64_t rows = size / width;
-  const Columns columns{width, indices[0], length / rows};
-  if (columns.first < 0 || columns.first + columns.count > width) return {};
+  const int64_t first = indices[0];
+  const int64_t count = length / rows;
+  if (first < 0 || first + count > width) return {};
   for (int64_t i = 0; i < length; ++i) {
-    if (indices[i] != (i % rows * width) + columns.first + (i / rows)) return {};
+    if (indices[i] != (i % rows * width) + first + (i / rows)) return {};
   }
-  return columns;
+  const Term part = x.reshape({-1, rows, width}).slice(2, first, first + count);
+  return with_sizes(count > 1 ? part.swap_last_axes() : part, {x.sizes(0, last), x.ints({length})})
+      .id();
 }
 
 }  // namespace
@@ -212,7 +211,18 @@ Replacement fit_slice(Rewriter& rewriter, const Node& node) {
   }
   const std::vector<int> all = axis_range(0, x.rank());
   const auto is_fixed = [](const Term& bounds) { return bounds.constant() != nullptr; };
-  if (axes == all || std::ranges::all_of(std::span(inputs).subspan(1), is_fixed)) return {};
+  if (std::ranges::all_of(std::span(inputs).subspan(1), is_fixed)) {
+    const int last = x.rank() - 1;
+    if (last < 1 || axes != std::vector{last} || !x.dim(last).is_constant() ||
+        is_filled_with(rewriter.graph(), node.inputs[3], 1)) {
+      return {};
+    }
+    // XNNPACK takes no strides.
+    const Term taken = x.indices(last).apply(op::Slice{{0}}, {inputs[1], inputs[2], inputs[3]});
+    const auto indices = ints_of(rewriter.graph(), taken.id());
+    return indices ? take_columns(x, *indices) : std::nullopt;
+  }
+  if (axes == all) return {};
   const auto spread = [&](int operand, int64_t others) {
     return spread_over_axes(inputs[operand], axes, x.ints(Shape(x.rank(), others)));
   };
@@ -275,13 +285,7 @@ Replacement avoid_gather(Rewriter& rewriter, const Node& node) {
     const Term part = x.slice(axis, index, index + 1);
     return (index_rank == 0 ? part.squeeze({axis}) : part).id();
   }
-  const std::optional<Columns> columns = columns_of(*indices, size);
-  if (!columns || axis != x.rank() - 1) return {};
-  const auto [width, first, count] = *columns;
-  const Term part = x.reshape({-1, size / width, width}).slice(2, first, first + count);
-  return with_sizes(count > 1 ? part.swap_last_axes() : part,
-                    {x.sizes(0, axis), x.ints({std::ssize(*indices)})})
-      .id();
+  return axis == x.rank() - 1 ? take_columns(x, *indices) : std::nullopt;
 }
 
 Replacement index_by_coordinates(Rewriter& rewriter, const Node& node) {

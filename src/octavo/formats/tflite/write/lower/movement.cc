@@ -144,6 +144,8 @@ Slot lower_op(const op::Slice& op, Attempt& out) {
       end[axis] = last + (range.step > 0 ? 1 : -1);
       is_to_the_end = end[axis] < 0;
     }
+    // Such a slice is empty at any size. XNNPACK would give the whole axis, but takes no strides.
+    if (strides[axis] == 1 && !is_to_the_end && end[axis] == 0) strides[axis] = 2;
     if (!is_to_the_end) end_mask &= ~(1 << axis);
   }
   return out.finish(STRIDED_SLICE,
