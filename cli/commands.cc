@@ -53,7 +53,7 @@ void require_output(const Arguments& arguments) {
 std::vector<std::string> unchosen_signatures(const Arguments& arguments) {
   const LoadOptions& load = arguments.load;
   if (!load.signature.empty() || !load.inputs.empty() || !load.outputs.empty()) return {};
-  std::vector<std::string> keys = signatures(arguments.model);
+  std::vector<std::string> keys = distinct_signatures(arguments.model);
   if (keys.size() < 2) keys.clear();
   return keys;
 }

@@ -138,6 +138,7 @@ void bind_model(nb::module_& module) {
   module.def("load_traced", &load_traced);
   module.def("is_keras_file", &is_keras_file);
   module.def("signatures", &signatures, WithoutGil());
+  module.def("distinct_signatures", &distinct_signatures, WithoutGil());
   module.def("served_tags", &tensorflow::served_tags, WithoutGil());
   module.def("save_signatures", &save_signatures, WithoutGil());
   module.def("run_command", &run_command);

@@ -1,12 +1,13 @@
 """The command line across formats: signatures, integer inputs and outputs, and kept scales."""
 
 import numpy as np
-import octavo
 import pytest
 import tensorflow as tf
+from PIL import Image
+
+import octavo
 from helpers import command_error, command_json, normal, run_command, run_onnxruntime, sqnr
 from litert import interpreter, ports, run_litert, to_real, to_stored, unpack
-from PIL import Image
 
 SIZE = 12
 
@@ -76,6 +77,13 @@ def test_a_tflite_file_gets_every_signature_unless_one_is_chosen(module, saved_m
     run_command("convert", both, "--signature", "embed", "-o", one)
     assert list(interpreter(one).get_signature_list()) == ["embed"]
     assert "--signature" in run_command("convert", both, "-o", tmp_path / "one.onnx").stderr
+
+
+def test_the_two_keys_of_a_keras_export_are_one_signature(module, tmp_path):
+    signatures = dict.fromkeys(["serve", "serving_default"], module.classify)
+    tf.saved_model.save(module, str(tmp_path / "model"), signatures)
+    assert run_command("convert", tmp_path / "model", "-o", tmp_path / "out.tflite").stderr == ""
+    assert list(interpreter(tmp_path / "out.tflite").get_signature_list()) == ["serving_default"]
 
 
 @pytest.mark.parametrize("suffix", ["tflite", "onnx"])

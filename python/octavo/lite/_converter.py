@@ -78,9 +78,9 @@ class TFLiteConverter:
                 f"{tags!r}; if it has both, save the one that you want by itself"
             )
         available = signatures(saved_model_dir)
-        keys = as_list(signature_keys or available) or [_DEFAULT_KEY]
-        if not signature_keys and sorted(keys) == ["serve", _DEFAULT_KEY]:
-            keys = [_DEFAULT_KEY]  # Keras exports its one function under both.
+        keys = as_list(signature_keys or _core.distinct_signatures(saved_model_dir)) or [
+            _DEFAULT_KEY
+        ]
         for key in keys:
             if key not in available:
                 raise InputError(f"'{saved_model_dir}' has no signature '{key}', only {available}")

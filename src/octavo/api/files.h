@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace octavo {
 
@@ -14,6 +15,9 @@ bool is_keras_file(const std::filesystem::path& path);
 
 /// Whether it is a SavedModel or a frozen graph. Throws InputError if it cannot be read.
 bool is_tensorflow_graph(const std::filesystem::path& path);
+
+/// `signatures`, less the second key under which Keras exports its one function.
+std::vector<std::string> distinct_signatures(const std::filesystem::path& path);
 
 bool is_tflite_name(const std::filesystem::path& path);
 

@@ -1,4 +1,5 @@
 // Choosing the reader for a path.
+#include <algorithm>
 #include <system_error>
 
 #include "octavo/api/files.h"
@@ -121,6 +122,13 @@ std::vector<std::string> signatures(const fs::path& path) {
   if (format == Format::SavedModel) return tensorflow::signatures(saved_model_folder(path));
   if (format != Format::Tflite) return {};
   return read_as(kTfliteModel, path, [&] { return tflite::signatures(path); });
+}
+
+std::vector<std::string> distinct_signatures(const fs::path& path) {
+  std::vector<std::string> keys = signatures(path);
+  if (keys.size() == 2 && std::ranges::count(keys, kDefaultSignature) > 0)
+    std::erase(keys, "serve");
+  return keys;
 }
 
 }  // namespace octavo
