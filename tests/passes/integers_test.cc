@@ -131,6 +131,15 @@ TEST(MakeActivationsUnsigned, RaisesActivationsButNotWeights) {
   EXPECT_EQ(graph.nodes()[2].as<op::Dequantize>()->dtype, DType::Int8);
 }
 
+TEST(MakeActivationsUnsigned, RaisesTheConstantOfAnElementwiseOp) {
+  Net n;
+  const Term gains = n.term(Tensor::vector<int8_t>({-128, 3, 127})).dequantize(kSigned);
+  const Graph before = n.finish(n.input({2, 3}).rounded(kSigned, DType::Int8) * gains);
+  const Graph after = make_activations_unsigned(before);
+  EXPECT_EQ(*after.constant(after.nodes()[0].inputs[0]), Tensor::vector<uint8_t>({0, 131, 255}));
+  n.expect_same_results(before, after, 0);
+}
+
 TEST(MoveDataAsIntegers, HoistsThroughChainsOfAnyDepth) {
   Net n;
   Term x = n.input({2, 3});

@@ -66,9 +66,8 @@ TEST(SimplifyKeras, RecognizesActivations) {
   });
 }
 
-Term shifted(Term x, const std::vector<int>& axes) { return x - x.then(op::Reduce{Max, axes}); }
 Term softmax(Term x, const std::vector<int>& axes, const std::vector<int>& summed) {
-  const Term power = shifted(x, axes).then(Exp);
+  const Term power = (x - x.then(op::Reduce{Max, axes})).then(Exp);
   return power / power.then(op::Reduce{Sum, summed});
 }
 
@@ -77,11 +76,6 @@ TEST(SimplifyKeras, RecognizesSoftmax) {
       {"one axis", "Softmax", [](Net& n) { return softmax(image(n), {1}, {1}); }},
       {"two axes", kUnchanged, [](Net& n) { return softmax(image(n), {1, 2}, {1, 2}); }},
       {"different axes", kUnchanged, [](Net& n) { return softmax(image(n), {1}, {2}); }},
-      {"logarithm", "LogSoftmax",
-       [](Net& n) {
-         const Term x = shifted(image(n), {3});
-         return x - x.then(Exp).then(op::Reduce{Sum, {3}}).then(Log);
-       }},
   });
 }
 
@@ -179,6 +173,12 @@ TEST(SimplifyKeras, UnwrapsLayersFromReshapes) {
          const op::Pool pool{.window = Window::dense({2, 1}), .layout = kLast};
          const Term x = sequence(n).then(op::Unsqueeze{{2}}).conv(3, 1, kLast).relu();
          return x.then(pool).then(op::Squeeze{{2}});
+       }},
+      {"Conv1DTranspose", "ConvTranspose",
+       [](Net& n) {
+         const op::ConvTranspose conv{{{1, 3}, {1, 2}, {1, 1}, {0, 0}, {0, 1}}, 1, kLast};
+         const Term x = sequence(n).then(op::Unsqueeze{{1}});
+         return batch_norm(x.then(conv, {n.weights({6, 4, 1, 3})}).then(op::Squeeze{{1}}));
        }},
       {"upsampling", "Resize",
        [](Net& n) { return repeated(repeated(open_image(n), 1, 2), 2, 3); }},

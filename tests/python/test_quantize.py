@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +13,7 @@ from onnx import numpy_helper
 
 import octavo
 from helpers import COMMAND, node, normal, run_onnxruntime, save_model, sqnr, value
+from processors import PROCESSORS
 from runtimes import run_openvino
 
 METHODS = ["auto", "minmax", "percentile", "mse"]
@@ -391,21 +391,6 @@ def use_full_range(path):
     for name, array in zip(dequantize.input, stretched, strict=False):
         constants[name].CopyFrom(numpy_helper.from_array(array, name))
     onnx.save(model, path)
-
-
-QEMU = shutil.which("qemu-x86_64")
-PROCESSORS = [
-    pytest.param("onnxruntime", [], {}, id="onnxruntime"),
-    pytest.param("openvino", [], {}, id="openvino"),
-    pytest.param("openvino", [], {"ONEDNN_MAX_CPU_ISA": "AVX2"}, id="openvino-avx2"),
-    pytest.param(
-        "onnxruntime",
-        [QEMU, "-cpu", "Haswell"],
-        {},
-        id="onnxruntime-avx2",
-        marks=pytest.mark.skipif(QEMU is None, reason="needs qemu-user"),
-    ),
-]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 kernels saturate")

@@ -44,7 +44,8 @@ Replacement fuse_depth_to_space(Rewriter& rewriter, const Node& node);
 /// Reshape(MatMul(Reshape(x), c)) that restores x's leading axes -> MatMul(x, c), and likewise for
 /// LayerNorm and Softmax
 Replacement unwrap_rows(Rewriter& rewriter, const Node& node);
-/// Conv(Unsqueeze(x)) on a channels-last sequence -> Unsqueeze(Conv(x)), and likewise for Pool
+/// Conv(Unsqueeze(x)) on a channels-last sequence -> Unsqueeze(Conv(x)), and likewise for
+/// ConvTranspose and Pool
 Replacement unwrap_sequence(Rewriter& rewriter, const Node& node);
 /// f(Reshape(Layer(x))) -> Reshape(f(Layer(x)))
 Replacement activate_before_reshaping(Rewriter& rewriter, const Node& node);
@@ -87,7 +88,7 @@ Replacement fuse_division(Rewriter& rewriter, const Node& node);
 /// (x - mean) / Sqrt(variance + a) -> LayerNorm(x) over the last axis, or GroupNorm(x) over a
 /// channels-last map
 Replacement fuse_normalization(Rewriter& rewriter, const Node& node);
-/// Exp(x - max) / sum -> Softmax(x), and likewise its logarithm
+/// Exp(x - max) / sum -> Softmax(x)
 Replacement fuse_softmax(Rewriter& rewriter, const Node& node);
 
 // rules_quantized.cc

@@ -36,6 +36,13 @@ bool maps_each_element(const Node& node) {
   return node.is<op::Unary>();
 }
 
+/// Of a Conv, a ConvTranspose or a Pool.
+Window& window_of(Op& op) {
+  if (auto* conv = std::get_if<op::Conv>(&op)) return conv->window;
+  if (auto* transposed = std::get_if<op::ConvTranspose>(&op)) return transposed->window;
+  return std::get<op::Pool>(op).window;
+}
+
 /// `window` without `axis`, if it does nothing along an axis of size 1.
 std::optional<Window> without_axis(Window window, int axis) {
   if (window.size[axis] != 1 || window.pads_before[axis] != 0 || window.pads_after[axis] != 0) {
@@ -82,7 +89,9 @@ Replacement unwrap_rows(Rewriter& rewriter, const Node& node) {
 
 Replacement unwrap_sequence(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
-  if (!node.is<op::Conv, op::Pool>() || layout_of(node.op) != Layout::ChannelsLast) return {};
+  if (!node.is<op::Conv, op::ConvTranspose, op::Pool>() ||
+      layout_of(node.op) != Layout::ChannelsLast)
+    return {};
   const Node* wrapper = reshaping_behind(graph, node.inputs[0]);
   if (wrapper == nullptr || graph.fact(node.inputs[0]).rank() != 4) return {};
   for (const int axis : {1, 2}) {
@@ -90,14 +99,13 @@ Replacement unwrap_sequence(Rewriter& rewriter, const Node& node) {
     if (dims.size() != 3) return {};
     dims.insert(dims.begin() + axis, 1);
     Op op = node.op;
-    Window& window =
-        node.is<op::Conv>() ? std::get<op::Conv>(op).window : std::get<op::Pool>(op).window;
+    Window& window = window_of(op);
     const auto narrow = without_axis(window, axis - 1);
     if (!narrow || !same(dims, graph.fact(node.inputs[0]).dims)) continue;
     window = *narrow;
     std::vector<ValueId> inputs = node.inputs;
     inputs[0] = wrapper->inputs[0];
-    if (node.is<op::Conv>()) {
+    if (inputs.size() > 1) {
       inputs[1] = rewriter.add(op::Squeeze{{axis + 1}}, {inputs[1]}, graph.value(inputs[1]).name);
       const Node* squeeze = graph.producer(inputs[1]);
       if (squeeze != nullptr) {

@@ -97,14 +97,12 @@ Replacement fuse_normalization(Rewriter& rewriter, const Node& node) {
 
 Replacement fuse_softmax(Rewriter& rewriter, const Node& node) {
   using enum op::Reduce::Kind;
-  static const Pattern kShifted = variable(kInput) - apply(Max, variable(kInput));
-  static const Pattern kPower = apply(UnaryKind::Exp, kShifted);
-  static const Pattern kFormula =
-      either({kPower / apply(Sum, kPower), kShifted - apply(UnaryKind::Log, apply(Sum, kPower))});
+  static const Pattern kPower =
+      apply(UnaryKind::Exp, variable(kInput) - apply(Max, variable(kInput)));
+  static const Pattern kFormula = kPower / apply(Sum, kPower);
   const auto found = match(rewriter, node, kFormula);
   if (!found || found->axes->size() != 1) return {};
-  return rewriter.add(op::Softmax{found->axes->front(), is_binary(node, BinaryKind::Sub)},
-                      {(*found)[kInput]});
+  return rewriter.add(op::Softmax{found->axes->front()}, {(*found)[kInput]});
 }
 
 }  // namespace octavo::rules

@@ -19,7 +19,11 @@ enum class Change : uint8_t { FlipTopBit, Requantize };
 class Raiser {
  public:
   Raiser(const Graph& source, Change change)
-      : source_(source), change_(change), copier_(source), twins_(source.values().size()) {}
+      : source_(source),
+        change_(change),
+        copier_(source),
+        readers_(source.consumers()),
+        twins_(source.values().size()) {}
 
   Graph run() {
     for (const Node& node : source_.nodes()) {
@@ -60,8 +64,12 @@ class Raiser {
     }
   }
 
+  /// A constant that only meets activations element by element needs their type.
   bool is_weight(const Node& dequantize) const {
-    return source_.constant(dequantize.inputs[0]) != nullptr;
+    const auto is_binary = [&](NodeId reader) { return source_.nodes()[reader].is<op::Binary>(); };
+    return source_.constant(dequantize.inputs[0]) != nullptr &&
+           (!dequantize.as<op::Dequantize>()->per_tensor() ||
+            !std::ranges::all_of(readers_[dequantize.output()], is_binary));
   }
 
   static Quantization first_channel(const Quantization& parameters) {
@@ -73,9 +81,10 @@ class Raiser {
   }
 
   ValueId raise(ValueId x, const Quantization& parameters) {
-    if (change_ == Change::FlipTopBit || copier_.graph().constant(x) != nullptr) {
-      return flip_top_bit(copier_.cast(x, DType::UInt8));
+    if (const Tensor* integers = copier_.graph().constant(x)) {
+      return copier_.constant(as_unsigned(*integers), copier_.graph().value(x).name);
     }
+    if (change_ == Change::FlipTopBit) return flip_top_bit(copier_.cast(x, DType::UInt8));
     return copier_.add(op::Quantize{as_unsigned(parameters)},
                        {copier_.add(op::Dequantize{parameters}, {x})});
   }
@@ -105,6 +114,7 @@ class Raiser {
   const Graph& source_;
   Change change_;
   GraphCopier copier_;
+  std::vector<std::vector<NodeId>> readers_;
   std::vector<std::optional<Twin>> twins_;
 };
 

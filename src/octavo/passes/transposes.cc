@@ -238,6 +238,10 @@ class TransposeCarrier {
 }  // namespace
 
 Graph carry_transposes(const Graph& graph, std::optional<Layout> layout) {
+  const auto transposes = [&](const Node& node) {
+    return node.is<op::Transpose>() || spatial_order(graph, node, layout).has_value();
+  };
+  if (std::ranges::none_of(graph.nodes(), transposes)) return graph;
   // Choices are made node by node, so they can add up to a loss.
   Graph carried = TransposeCarrier(graph, layout, false).run();
   Graph eager = TransposeCarrier(graph, layout, true).run();

@@ -106,12 +106,14 @@ class ProgramWriter {
     return program_.constant(parameters_of(lowering_.graph(), node, which));
   }
 
-  static bool is_plain_uint8(const Quantization& quantization) {
-    return quantization.per_tensor() && quantization.dtype == DType::UInt8;
+  static bool is_plain(const Quantization& quantization, DType dtype) {
+    return quantization.per_tensor() && quantization.dtype == dtype;
   }
 
   int quantize(const Node& node, const Quantization& to, int x) {
-    if (is_plain_uint8(to)) return apply(quantize_operation(isa_, to.channel(0)), {x});
+    if (is_plain(to, DType::UInt8)) return apply(quantize_operation(isa_, to.channel(0)), {x});
+    if (is_plain(to, DType::Int16))
+      return apply(quantize_words_operation(isa_, to.channel(0)), {x});
     // NaN becomes the lowest integer, where a Cast would make it 0.
     const int lowest = program_.constant(Tensor::scalar(-std::numeric_limits<float>::infinity()));
     x = apply(select_operation(isa_, DType::Float32),
@@ -122,7 +124,10 @@ class ProgramWriter {
   }
 
   int dequantize(const Node& node, const Quantization& from, int x) {
-    if (is_plain_uint8(from)) return apply(dequantize_operation(isa_, from.channel(0)), {x});
+    if (is_plain(from, DType::UInt8))
+      return apply(dequantize_operation(isa_, from.channel(0)), {x});
+    if (is_plain(from, DType::Int16))
+      return apply(dequantize_words_operation(isa_, from.channel(0)), {x});
     x = apply(operation_of(lowering_, node), {x});
     x = apply(BinaryKind::Sub, x, parameters(node, Parameter::ZeroPoint));
     return apply(BinaryKind::Mul, x, parameters(node, Parameter::Scale));

@@ -203,6 +203,19 @@ std::optional<Operation> cast_operation(Isa isa, DType from, DType to) {
   });
 }
 
+Operation quantize_words_operation(Isa isa, Affine affine) {
+  return {[affine, kernel = quantized_kernels(isa).quantize_words](const Arrays& arrays) {
+            kernel(affine, arrays.input<float>(), arrays.result<int16_t>(), arrays.count);
+          },
+          DType::Int16, 2 * kVectorCost};
+}
+
+Operation dequantize_words_operation(Isa isa, Affine affine) {
+  return {[affine, kernel = quantized_kernels(isa).dequantize_words](const Arrays& arrays) {
+    kernel(affine, arrays.input<int16_t>(), arrays.result<float>(), arrays.count);
+  }};
+}
+
 Operation quantize_operation(Isa isa, Affine affine) {
   const auto compute = [affine, kernel = quantized_kernels(isa).quantize](const Arrays& arrays) {
     kernel(affine, arrays.input<float>(), arrays.result<uint8_t>(), arrays.count);

@@ -17,6 +17,10 @@ std::optional<Operation> select_operation(Isa isa, DType dtype);
 /// By the rules of `cast`. Also between float32 and any type but bfloat16.
 std::optional<Operation> cast_operation(Isa isa, DType from, DType to);
 
+// To and from int16.
+Operation quantize_words_operation(Isa isa, Affine affine);
+Operation dequantize_words_operation(Isa isa, Affine affine);
+
 // To and from uint8.
 Operation quantize_operation(Isa isa, Affine affine);
 Operation dequantize_operation(Isa isa, Affine affine);

@@ -32,6 +32,28 @@ void dequantize(Affine affine, const uint8_t* from, float* to, int64_t count) {
   });
 }
 
+void quantize_words(Affine affine, const float* from, int16_t* to, int64_t count) {
+  constexpr hn::Rebind<int16_t, hn::ScalableTag<float>> kWords;
+  for_each_vector(count, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+    const F32 steps = hn::Div(load_floats(from + i, lanes), splat(affine.scale));
+    // NaN becomes the lowest integer.
+    const F32 lowest = splat(-0x1p17F);
+    const F32 bounded =
+        hn::Min(hn::IfThenElse(hn::Gt(steps, lowest), steps, lowest), splat(0x1p17F));
+    const I32 shifted = hn::Add(round_to_int(bounded), hn::Set(kI32, affine.zero_point));
+    store_first(hn::DemoteTo(kWords, shifted), kWords, to + i, lanes);
+  });
+}
+
+void dequantize_words(Affine affine, const int16_t* from, float* to, int64_t count) {
+  constexpr hn::Rebind<int16_t, hn::ScalableTag<float>> kWords;
+  for_each_vector(count, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+    const I32 words = hn::PromoteTo(kI32, load_first(kWords, from + i, lanes));
+    const F32 steps = hn::ConvertTo(kF32, hn::Sub(words, hn::Set(kI32, affine.zero_point)));
+    store_first(hn::Mul(steps, splat(affine.scale)), kF32, to + i, lanes);
+  });
+}
+
 void look_up(const ByteTable& table, const uint8_t* from, uint8_t* to, int64_t count) {
 #if HWY_TARGET == HWY_AVX3_DL
   __m512i quarters[4];
@@ -100,7 +122,8 @@ void combine_bytes(const BytePair& shared, const uint8_t* a, const uint8_t* b, u
 }  // namespace
 
 QuantizedKernels quantized_kernels() {
-  return {quantize, dequantize, look_up, combine_bytes<false>, combine_bytes<true>};
+  return {quantize,       dequantize,      look_up, combine_bytes<false>, combine_bytes<true>,
+          quantize_words, dequantize_words};
 }
 
 }  // namespace octavo::cpu::HWY_NAMESPACE

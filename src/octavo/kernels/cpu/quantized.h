@@ -1,4 +1,4 @@
-// Elementwise loops that read or write uint8. The result may overwrite an operand of its type.
+// Elementwise loops that read or write integers. The result may overwrite an operand of its type.
 #pragma once
 
 #include <algorithm>
@@ -40,6 +40,8 @@ struct QuantizedKernels {
   void (*look_up)(const ByteTable& table, const uint8_t* from, uint8_t* to, int64_t count);
   Pairwise add;
   Pairwise multiply;
+  void (*quantize_words)(Affine affine, const float* from, int16_t* to, int64_t count);
+  void (*dequantize_words)(Affine affine, const int16_t* from, float* to, int64_t count);
 };
 
 QuantizedKernels quantized_kernels(Isa isa);

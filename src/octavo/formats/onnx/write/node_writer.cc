@@ -81,6 +81,10 @@ Slot NodeWriter::add_output() {
   return slot;
 }
 
+bool NodeWriter::has_written(std::string_view op) const {
+  return std::ranges::find(model_.nodes, op, &Model::Node::op) != model_.nodes.end();
+}
+
 Slot NodeWriter::constant(const Tensor& tensor, std::string_view role) {
   const std::vector<std::byte> bytes(tensor.data(), tensor.data() + tensor.byte_size());
   const auto [entry, is_new] = constants_.try_emplace({tensor.dtype(), tensor.shape(), bytes});

@@ -47,6 +47,7 @@ class NodeWriter {
   Slot add(std::string_view op, Slots inputs, AttributeList attributes = {});
   /// Gives the node that was added last one more output.
   Slot add_output();
+  bool has_written(std::string_view op) const;
 
  private:
   Slot add_slot(std::string name);

@@ -14,11 +14,20 @@ namespace {
 
 bool is_channels_last(const Node& node) { return layout_of(node.op) == Layout::ChannelsLast; }
 
-/// TFLite's activations are. Symmetric ones are meant for runtimes that take no others.
-bool is_asymmetric_int8(const Node& node) {
-  const auto* quantize = node.as<op::Quantize>();
-  return quantize != nullptr && quantize->dtype == DType::Int8 &&
-         quantize->channels[0].zero_point != 0;
+/// Whether the node shows the habits of TFLite: int8 activations with a zero point, or uint8
+/// weights for a uint8 input of the model. Symmetric int8 is meant for runtimes that take nothing
+/// else.
+bool is_quantized_for_tflite(const Graph& graph, const Node& node) {
+  if (const auto* quantize = node.as<op::Quantize>()) {
+    return quantize->dtype == DType::Int8 && quantize->channels[0].zero_point != 0;
+  }
+  const auto is_stored_uint8 = [&](ValueId value) {
+    const Node* source = graph.produced_by<op::Dequantize>(value);
+    return source != nullptr && graph.producer(source->inputs[0]) == nullptr &&
+           graph.fact(source->inputs[0]).dtype == DType::UInt8;
+  };
+  return node.is<op::MatMul>() && is_stored_uint8(node.inputs[0]) &&
+         is_stored_uint8(node.inputs[1]);
 }
 
 /// A layer that reads 8-bit integers and has 8-bit weights.
@@ -87,7 +96,7 @@ Replacement store_weights_unsigned(Rewriter& rewriter, const Node& node) {
 }
 
 /// A dense layer whose weights will be uint8, as a channels-last convolution. OpenVINO takes such a
-/// matrix for compressed floats, which it only approximates, and on some processors fails to load.
+/// matrix for compressed floats, and only approximates the product.
 Replacement dense_as_convolution(Rewriter& rewriter, const Node& node) {
   const auto layer = node.is<op::MatMul>() ? integer_layer(rewriter.graph(), node) : std::nullopt;
   if (!layer || layer->integers->rank() != 2 || layer->integers->size() == 0 ||
@@ -143,19 +152,40 @@ Replacement round_bias(Rewriter& rewriter, const Node& node) {
                       {node.inputs[0], node.inputs[1], rewriter.add(dequantize, {rounded}, name)});
 }
 
+/// Quantize(Clip(y)) -> Quantize(Clip(Dequantize(Quantize(y)))), which gives the same integers. An
+/// op becomes an integer kernel only if a Quantize follows it directly.
+Replacement round_before_clip(Rewriter& rewriter, const Node& node) {
+  const Graph& graph = rewriter.graph();
+  const auto* quantize = node.as<op::Quantize>();
+  const Node* clip = quantize == nullptr ? nullptr : rewriter.sole_producer(node.inputs[0]);
+  if (as_unary(clip, UnaryKind::Clip) == nullptr || quantize->dtype != DType::UInt8) return {};
+  const Node* source = rewriter.sole_producer(clip->inputs[0]);
+  const auto is_quantized = [&](ValueId x) {
+    return graph.produced_by<op::Dequantize>(x) != nullptr;
+  };
+  if (source == nullptr || !source->is<op::Conv, op::MatMul, op::Binary>() ||
+      !is_quantized(source->inputs[0]) || !is_quantized(source->inputs[1])) {
+    return {};
+  }
+  const ValueId integers = rewriter.add(node.op, clip->inputs);
+  const ValueId rounded = rewriter.add(op::Dequantize{*quantize}, {integers});
+  return rewriter.add(node.op, {rewriter.add(clip->op, {rounded}, clip->name)});
+}
+
 }  // namespace
 
 Graph make_portable(const Graph& graph) {
   const bool changes_layout = std::ranges::any_of(graph.nodes(), is_channels_last);
   Graph result = changes_layout ? convert_layout(graph, Layout::ChannelsFirst) : graph.pruned();
-  const bool is_foreign = changes_layout
-                              ? std::ranges::any_of(graph.nodes(), &Node::is<op::Quantize>)
-                              : std::ranges::any_of(graph.nodes(), is_asymmetric_int8);
+  const bool is_foreign = std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return changes_layout ? node.is<op::Quantize>() : is_quantized_for_tflite(graph, node);
+  });
   if (!is_foreign) return result;
   constexpr auto kDenseRules =
       std::to_array<Rule>({dense_as_convolution, rules::activate_before_reshaping});
   result = convert_layout(rewrite(result, kDenseRules), Layout::ChannelsFirst);
-  constexpr auto kRules = std::to_array<Rule>({store_weights_unsigned, round_bias});
+  constexpr auto kRules =
+      std::to_array<Rule>({store_weights_unsigned, round_bias, round_before_clip});
   return rewrite(make_activations_unsigned_by_quantizing(move_data_as_integers(result)), kRules);
 }
 

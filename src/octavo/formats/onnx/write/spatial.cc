@@ -149,16 +149,22 @@ Slot write_op(const op::Resize& op, NodeWriter& out) {
   inputs.push_back(out.input(1));
   const Dims& from = out.fact(0).dims;
   const Dims& to = out.result().dims;
-  if (op.interpolation != op::Interpolation::Cubic || from.size() != 4 || same(from[1], to[1]) ||
-      !same(from[3], to[3])) {
+  if (op.interpolation != op::Interpolation::Cubic || from.size() != 4) {
     return out.add("Resize", inputs, attributes);
   }
-  // ONNX Runtime has cubic filters only for channels-first images.
-  const std::vector<int> order = permutation_to(Layout::ChannelsFirst, 4);
-  inputs.front() = transpose(out, inputs.front(), order);
-  inputs.back() = out.add("Gather", {inputs.back(), out.ints({order.begin(), order.end()})});
-  return transpose(out, out.add("Resize", inputs, attributes),
-                   permutation_to(Layout::ChannelsLast, 4));
+  // ONNX Runtime has cubic filters only for channels-first images. Yet it moves a Transpose from
+  // before the Resize to after it, unless it meets an op such as this pool, which changes nothing.
+  const bool channels_last = !same(from[1], to[1]) && same(from[3], to[3]);
+  if (channels_last) {
+    const std::vector<int> order = permutation_to(Layout::ChannelsFirst, 4);
+    inputs.front() = transpose(out, inputs.front(), order);
+    inputs.back() = out.add("Gather", {inputs.back(), out.ints({order.begin(), order.end()})});
+  }
+  if (out.has_written("Transpose") && out.fact(0).dtype == DType::Float32) {
+    inputs.front() = out.add("AveragePool", {inputs.front()}, {{"kernel_shape", Shape{1, 1}}});
+  }
+  const Slot y = out.add("Resize", inputs, attributes);
+  return channels_last ? transpose(out, y, permutation_to(Layout::ChannelsLast, 4)) : y;
 }
 
 Slot write_op(const op::GridSample& op, NodeWriter& out) {
