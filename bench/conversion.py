@@ -85,7 +85,8 @@ class Job:
 
     def command(self, tool: str) -> Sequence[object]:
         script, source, out = BENCH / "converters.py", self.saved_model, self.result(tool)
-        options = ["--data", self.samples, "--effort", "fast"]
+        # Random weights can fall below the floor, and every tool must make every layer INT8.
+        options = ["--data", self.samples, "--effort", "fast", "--min-sqnr", 0]
         quantizer = [self.quantizer_python, script, "litert-quantizer", self.result(FLOAT)]
         commands: dict[str, Sequence[object]] = {
             COMMAND: [*OCTAVO_COMMAND, "quantize", source, "-o", out, *options],

@@ -39,6 +39,7 @@ def with_octavo(saved_model: Path, batches: Batches | None, out: Path) -> None:
 
     converter = converter_for(octavo.lite, saved_model, batches)
     converter.effort = "fast"
+    converter.min_sqnr = 0
     out.write_bytes(converter.convert())
 
 

@@ -91,7 +91,8 @@ def cut_before_softmax(path: Path, out: Path) -> Path | None:
     names = [op["op_name"] for op in interpreter(path)._get_ops_details()]
     while names[-1] in ("QUANTIZE", "DEQUANTIZE"):
         names.pop()
-    model = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
+    content = path.read_bytes()
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
     graph = model.subgraphs[0]
     if names[-1] != "SOFTMAX" or len(graph.outputs) != 1:
         return None
@@ -99,7 +100,11 @@ def cut_before_softmax(path: Path, out: Path) -> Path | None:
     graph.outputs = [softmax.inputs[0]]
     for signature in model.signatureDefs or []:
         signature.outputs[0].tensorIndex = softmax.inputs[0]
-    builder = flatbuffers.Builder(path.stat().st_size)
+    for buffer in model.buffers:
+        if buffer.size:  # Its bytes follow the FlatBuffer, which is about to change.
+            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    builder = flatbuffers.Builder(len(content))
     builder.Finish(model.Pack(builder), b"TFL3")
     out.write_bytes(builder.Output())
     return out
