@@ -200,6 +200,19 @@ TEST(Tflite, EqualizesChannelsThroughEveryOpThatKeepsAFactor) {
   }
 }
 
+TEST(Tflite, EqualizesAResultThatGoesOnInFloat) {
+  Net net;
+  const Tensor uneven = Tensor::of<float>({2, 2}, {1000, 0, 0, 1});
+  const ValueId wave = net.dense("uneven", net.input({64, 2}), uneven);
+  const ValueId bounded = net.add(op::Binary{BinaryKind::Fmod}, {wave, net.scalar(2000)});
+  const ValueId even =
+      net.product("even", bounded, net.add_constant(Tensor::vector<float>({0.001F, 1})));
+  net.output(net.dense("last", even));
+  const Result result = run(net, lite());
+  EXPECT_EQ(outline(result.graph), "MatMul (Mul) (Fmod) (Mul) MatMul");
+  EXPECT_GT(result.report.check.worst_sqnr(), 35);
+}
+
 TEST(Tflite, EqualizingKeepsTheResultsOnItsSamples) {
   Net net;
   const auto layer = [&](ValueId x, int64_t channels, int64_t groups = 1) {
@@ -220,7 +233,8 @@ TEST(Tflite, EqualizingKeepsTheResultsOnItsSamples) {
 
   const SampleList samples(net, 32);
   ThreadPool pool(2);
-  const Graph equalized = equalize(net, samples, {pool, {}}).value_or(Graph());
+  const Graph equalized =
+      equalize(net, place(net, find_target("tflite"), {}), samples, {pool, {}}).value_or(Graph());
   ASSERT_EQ(equalized.nodes().size(), net.nodes().size() + 3);
   const std::vector<Tensor> x = samples.at(0).inputs;
   EXPECT_GT(Energy::of(reference::run(equalized, x)[0], reference::run(net, x)[0]).sqnr(), 100);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "octavo/passes/axes.h"
 #include "octavo/passes/query.h"
@@ -18,7 +19,22 @@ bool keeps_factors(const UnaryFunction& f) {
 
 class ChannelFollower {
  public:
-  explicit ChannelFollower(const Graph& graph) : graph_(graph), consumers_(graph.consumers()) {}
+  ChannelFollower(const Graph& graph, const Placement& placement)
+      : graph_(graph), consumers_(graph.consumers()) {
+    std::vector<bool> stays_integer(graph.values().size());
+    for (const auto& [id, role] : std::views::reverse(placement.operators)) {
+      const Node& node = graph.nodes()[id];
+      if (role == Role::Moves && !stays_integer[node.output()]) continue;
+      for (const ValueId input : node.inputs) stays_integer[input] = true;
+    }
+    const std::vector<bool> inner = leads_to_layer(graph);
+    for (const NodeId id : placement.weighted) {
+      const Node& node = graph.nodes()[id];
+      if (can_scale(node) && inner[node.output()] && !stays_integer[node.output()]) {
+        map_.exits.insert(node.output());
+      }
+    }
+  }
 
   ChannelMap run() && {
     for (const Node& node : graph_.nodes()) visit(node);
@@ -32,9 +48,14 @@ class ChannelFollower {
   }
 
  private:
+  /// Layers that share their weights would each need a copy.
+  bool can_scale(const Node& node) const {
+    return takes_factors(graph_, node) && consumers_[node.inputs[1]].size() == 1;
+  }
+
   const Channels* find(ValueId value) const {
     const auto found = map_.values.find(value);
-    return found == map_.values.end() ? nullptr : &found->second;
+    return found == map_.values.end() || map_.exits.contains(value) ? nullptr : &found->second;
   }
 
   Strand root(Strand strand) {
@@ -63,7 +84,7 @@ class ChannelFollower {
         (as_unary(&node, UnaryKind::Sigmoid) != nullptr && gate_reach(graph_, consumers_, node))) {
       return;
     }
-    if (takes_factors(graph_, node)) {
+    if (can_scale(node)) {
       const Channels* input = find(node.inputs[0]);
       const int axis = channel_axis(graph_, node);
       if (input != nullptr && input->axis != axis) pin(node.inputs[0]);
@@ -115,7 +136,7 @@ class ChannelFollower {
     const Channels* other = find(gate);
     const auto takes_both = [&](NodeId reader) {
       const Node& node = graph_.nodes()[reader];
-      return takes_factors(graph_, node) && channel_axis(graph_, node) == channels.axis;
+      return can_scale(node) && channel_axis(graph_, node) == channels.axis;
     };
     if (other != nullptr && other->axis == channels.axis &&
         other->strands.size() == channels.strands.size() &&
@@ -202,6 +223,8 @@ std::optional<float> gate_reach(const Graph& graph,
   return gates_itself ? std::optional(6.4F) : std::nullopt;
 }
 
-ChannelMap follow_channels(const Graph& graph) { return ChannelFollower(graph).run(); }
+ChannelMap follow_channels(const Graph& graph, const Placement& placement) {
+  return ChannelFollower(graph, placement).run();
+}
 
 }  // namespace octavo::quantizer

@@ -3,9 +3,10 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
-#include "octavo/ir/graph.h"
+#include "octavo/quantize/placement.h"
 
 namespace octavo::quantizer {
 
@@ -25,6 +26,8 @@ struct Channels {
 struct ChannelMap {
   /// Only values that come from layers. A Clip's upper bound is taken to be out of reach.
   std::map<ValueId, Channels> values;
+  /// Results of layers that are read only in float, where a Mul can take any factors out.
+  std::set<ValueId> exits;
   int strands = 1;
 };
 
@@ -37,6 +40,6 @@ std::optional<float> gate_reach(const Graph& graph,
                                 const std::vector<std::vector<NodeId>>& consumers,
                                 const Node& node);
 
-ChannelMap follow_channels(const Graph& graph);
+ChannelMap follow_channels(const Graph& graph, const Placement& placement);
 
 }  // namespace octavo::quantizer

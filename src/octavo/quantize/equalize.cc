@@ -14,8 +14,6 @@
 namespace octavo::quantizer {
 namespace {
 
-constexpr int64_t kMostSamples = 32;
-
 /// What a channel held, short of the tail where its readers are flat.
 struct Extent {
   Range range;
@@ -57,7 +55,8 @@ std::vector<ValueId> values_to_measure(const Graph& graph, const ChannelMap& map
     }
     const Node* reader =
         consumers[value].size() == 1 ? &graph.nodes()[consumers[value][0]] : nullptr;
-    if (as_unary(reader, UnaryKind::Clip) == nullptr) values.push_back(value);
+    if (as_unary(reader, UnaryKind::Clip) == nullptr || map.exits.contains(value))
+      values.push_back(value);
   }
   return values;
 }
@@ -112,7 +111,7 @@ class Equalizer {
         consumers_(graph.consumers()),
         copier_(graph) {
     choose_factors(samples);
-    spare_even_gates();
+    drop_costly_factors();
   }
 
   bool has_factors() const { return std::ranges::max(factors_) > 1; }
@@ -120,7 +119,7 @@ class Equalizer {
   Graph run() {
     for (const Node& node : graph_.nodes()) {
       const std::vector<float> before =
-          node.inputs.empty() ? std::vector<float>() : factors_of(node.inputs[0]);
+          map_.exits.contains(node.inputs[0]) ? std::vector<float>() : factors_of(node.inputs[0]);
       if (takes_factors(graph_, node)) {
         add_layer(node, before, factors_of(node.output()));
       } else if (!before.empty() && gate_reach(graph_, consumers_, node)) {
@@ -138,7 +137,8 @@ class Equalizer {
   void choose_factors(int64_t samples) {
     constexpr float kMostRoom = 1024;
     constexpr float kSummedPower = 0.6F;
-    const float doubt = std::sqrt(static_cast<float>(kMostSamples) / static_cast<float>(samples));
+    constexpr float kEnoughSamples = 16;
+    const float doubt = std::sqrt(std::max(kEnoughSamples / static_cast<float>(samples), 1.0F));
     std::vector<float> room(map_.strands, HUGE_VALF);
     for (const auto& [value, channels] : extents_) {
       const float largest = std::ranges::max(channels, {}, &Extent::size).size();
@@ -160,14 +160,16 @@ class Equalizer {
     }
   }
 
-  /// Small factors do not pay for a layer before the gate.
-  void spare_even_gates() {
-    constexpr float kLeastFactor = 1.25F;
+  /// Small factors do not pay for the node that would take them out.
+  void drop_costly_factors() {
+    const auto drop_below = [&](double least, ValueId value) {
+      if (typical_factor(strands_of(value)) >= least) return;
+      for (const Strand strand : strands_of(value)) factors_[strand] = 1;
+    };
+    for (const ValueId exit : map_.exits) drop_below(2, exit);
     for (const Node& node : graph_.nodes()) {
-      if (!gate_reach(graph_, consumers_, node)) continue;
-      const std::span<const Strand> strands = strands_of(node.inputs[0]);
-      if (has_maps(node.inputs[0]) && typical_factor(strands) >= kLeastFactor) continue;
-      for (const Strand strand : strands) factors_[strand] = 1;
+      if (!gate_reach(graph_, consumers_, node) || map_.exits.contains(node.inputs[0])) continue;
+      drop_below(has_maps(node.inputs[0]) ? 1.25 : HUGE_VAL, node.inputs[0]);
     }
   }
 
@@ -181,7 +183,7 @@ class Equalizer {
   double typical_factor(std::span<const Strand> strands) const {
     double sum = 0;
     for (const Strand strand : strands) sum += std::log(factors_[strand]);
-    return std::exp(sum / static_cast<double>(strands.size()));
+    return std::exp(sum / static_cast<double>(std::max<size_t>(strands.size(), 1)));
   }
 
   std::span<const Strand> strands_of(ValueId value) const {
@@ -215,6 +217,7 @@ class Equalizer {
       replace(2, bias);
     }
     copier_.copy(layer, layer.op, std::move(inputs));
+    if (!after.empty() && map_.exits.contains(layer.output())) return add_exit(layer, after);
     if (after.empty() || std::isinf(useful_depth(graph_, consumers_, layer.output()))) return;
     // Behind the factors, the gate's flat tail no longer shows that the range may end there.
     float lowest = 0;
@@ -223,6 +226,16 @@ class Equalizer {
       lowest = std::min(lowest, extents[c].range.low * after[c]);
     const ValueId sums = copier_.mapped(layer.output());
     copier_.map(layer.output(), copier_.unary(UnaryKind::Clip, sums, lowest, HUGE_VALF));
+  }
+
+  void add_exit(const Node& layer, std::vector<float> factors) {
+    for (float& factor : factors) factor = 1 / factor;
+    Shape shape(graph_.fact(layer.output()).rank() - channel_axis(graph_, layer), 1);
+    shape[0] = std::ssize(factors);
+    copier_.set_scope(layer.name + "_restored");
+    const ValueId inverses = copier_.constant(Tensor::of(shape, factors));
+    copier_.map(layer.output(),
+                copier_.binary(BinaryKind::Mul, copier_.mapped(layer.output()), inverses));
   }
 
   void add_gate(const Node& node, const std::vector<float>& factors) {
@@ -279,12 +292,12 @@ class Equalizer {
 
 }  // namespace
 
-std::optional<Graph> equalize(const Graph& graph, const data::Samples& samples, const Job& job) {
-  const ChannelMap map = follow_channels(graph);
+std::optional<Graph> equalize(const Graph& graph, const Placement& placement,
+                              const data::Samples& samples, const Job& job) {
+  const ChannelMap map = follow_channels(graph, placement);
   const std::vector<ValueId> values = values_to_measure(graph, map);
   if (values.empty()) return std::nullopt;
-  const auto some = data::subset(samples, data::spread(samples.size(), kMostSamples));
-  Equalizer equalizer(graph, map, measure(graph, map, values, *some, job), some->size());
+  Equalizer equalizer(graph, map, measure(graph, map, values, samples, job), samples.size());
   return equalizer.has_factors() ? std::optional(equalizer.run()) : std::nullopt;
 }
 

@@ -40,6 +40,16 @@ Role role_of_resize(const op::Resize& resize) {
   return bilinear ? Role::Blends : Role::Float;
 }
 
+/// For each value, how many nodes and outputs take it. A ShapeOf counts: it needs a tensor too.
+std::vector<int> reader_counts(const Graph& graph) {
+  std::vector<int> counts(graph.values().size());
+  for (const Node& node : graph.nodes()) {
+    for (const ValueId input : node.inputs) ++counts[input];
+  }
+  for (const Port& output : graph.outputs()) ++counts[output.value];
+  return counts;
+}
+
 /// Whether the value is the result of a Sqrt, and has one reader.
 bool is_sole_root(const Graph& graph, const std::vector<int>& uses, ValueId value) {
   return uses[value] == 1 && as_unary(graph.producer(value), UnaryKind::Sqrt) != nullptr;
@@ -47,7 +57,7 @@ bool is_sole_root(const Graph& graph, const std::vector<int>& uses, ValueId valu
 
 /// For each node, the target's role for its op, adjusted for what its operands make of it.
 std::vector<Role> roles_of(const Graph& graph, const Target& target) {
-  const std::vector<int> uses = graph.use_counts();
+  const std::vector<int> uses = reader_counts(graph);
   const std::vector<bool> sizes = made_of_sizes(graph);
   std::vector<Role> roles;
   for (const Node& node : graph.nodes()) {
@@ -84,7 +94,7 @@ class OperatorPlacer {
       : graph_(graph),
         target_(target),
         in_float_(in_float),
-        uses_(graph.use_counts()),
+        uses_(reader_counts(graph)),
         roles_(roles_of(graph, target)),
         integer_(roles_.size()) {
     for (const NodeId id : in_float) roles_[id] = Role::Float;
@@ -213,16 +223,13 @@ class OperatorPlacer {
       placement.weighted.insert(id);
     }
     if (integer_[id]) placement.operators[id] = roles_[id];
-    if (node.is<op::ShapeOf>() || (integer_[id] && joins_producer(id))) return;
+    if (integer_[id] && joins_producer(id)) return;
     for (size_t i = 0; i < reads.size(); ++i) reads[i] = is_rounded(node.inputs[i]);
     if (!integer_[id]) return;
     for (const size_t i : operands(id)) reads[i] = true;
     if (roles_[id] == Role::Moves || roles_[id] == Role::Blends) {
       placement.origin[node.output()] = placement.origin[node.inputs[0]];
     }
-    // Nothing may read its elements, but an operator has a scale for its result.
-    if (uses_[node.output()] == 0 && is_rounded(node.output()))
-      placement.ports.insert(node.output());
   }
 
   const Graph& graph_;

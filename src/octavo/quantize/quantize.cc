@@ -61,9 +61,7 @@ class Quantizer {
         target_(find_target(options.target, options.activations)),
         demands_(demands_of(options)),
         job_(job),
-        equalized_(target_.integer_operators && !target_.is_wide()
-                       ? equalize(graph, calibration, job)
-                       : std::nullopt),
+        equalized_(with_equal_channels(graph, calibration)),
         graph_(equalized_ ? *equalized_ : graph),
         in_float_(graph_, target_, options.keep_float),
         placement_(place(graph_, target_, in_float_.nodes(), demands_)),
@@ -116,6 +114,14 @@ class Quantizer {
   }
 
  private:
+  std::optional<Graph> with_equal_channels(const Graph& graph, const data::Samples& samples) const {
+    if (!target_.integer_operators || target_.is_wide()) return std::nullopt;
+    const NodeSet in_float = FloatNodes(graph, target_, options_.keep_float).nodes();
+    const int64_t count = options_.effort == Effort::Fast ? 16 : 64;
+    return equalize(graph, place(graph, target_, in_float, demands_),
+                    *data::subset(samples, data::spread(samples.size(), count)), job_);
+  }
+
   /// Whether the parts of a concatenated output might have to share a scale, or be split.
   bool minds_output_parts() const {
     return options_.split_outputs || demands_.outputs != Io::Float ||
@@ -243,7 +249,7 @@ class Quantizer {
       FloatNodes more = in_float_;
       more.add(layers, "on trial");
       return more.integer_layers() > 0 &&
-             passes(trial(place(graph_, target_, more.nodes()), comparison, job_.device));
+             passes(trial(place(graph_, target_, more.nodes(), demands_), comparison, job_.device));
     });
     if (!kept) fail("{}, and stays below it while any layer is INT8. {}", shortfall, kAdvice);
     keep_in_float(*kept, fmt::format("it is among the layers that took an output below {} dB",

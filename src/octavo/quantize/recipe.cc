@@ -15,6 +15,7 @@ constexpr Range kEverything = {-kInfinity, kInfinity};
 
 /// The inputs outside which a node's result is flat, or changes by far less than a step.
 Range sensitive_range(const Node& node) {
+  if (node.is<op::ShapeOf>()) return {};
   const auto* f = node.as<op::Unary>();
   if (f == nullptr) return kEverything;
   switch (f->kind) {
