@@ -98,11 +98,10 @@ bool has_few_levels(const Histogram& histogram, const Target& target) {
          target.steps() + 1;
 }
 
-/// With 16 bits, rounding costs little and clipping much, so there is room for twice what was seen.
-Range with_headroom(const Graph& graph, ValueId value, Range range, Range useful) {
-  if (graph.constant(value) != nullptr) return range;
-  Range roomy = {std::max(2 * range.low, std::min(useful.low, range.low)),
-                 std::min(2 * range.high, std::max(useful.high, range.high))};
+/// `range` times `factor`, as far as the value can go and its readers tell the difference.
+Range with_headroom(const Graph& graph, ValueId value, Range range, Range useful, float factor) {
+  Range roomy = {std::max(factor * range.low, std::min(useful.low, range.low)),
+                 std::min(factor * range.high, std::max(useful.high, range.high))};
   if (const op::Unary* clip = as_unary(graph.producer(value), UnaryKind::Clip)) {
     roomy = hull(range, {std::max(roomy.low, clip->alpha), std::min(roomy.high, clip->beta)});
   }
@@ -130,13 +129,18 @@ std::map<ValueId, Range> choose_ranges(const Graph& graph, const Placement& plac
   const std::vector<bool> inner = leads_to_layer(graph);
   for (auto& [value, range] : ranges) {
     const Histogram& histogram = statistics.histogram_of(graph, value);
-    // The largest logits are the ones that matter, so nothing after the last layer is clipped.
-    const bool whole =
-        (target.integer_operators || placement.ports.contains(value)) &&
-        (!inner[value] || graph.constant(value) != nullptr || has_few_levels(histogram, target));
+    const bool may_keep_whole = target.integer_operators || placement.ports.contains(value);
+    const bool is_constant = graph.constant(value) != nullptr;
+    const bool is_exact = may_keep_whole && (is_constant || has_few_levels(histogram, target));
+    const bool is_last = may_keep_whole && !inner[value];
     const Range useful = range;
-    range = choose_range(histogram, useful, whole ? Method::MinMax : method, target);
-    if (target.is_wide()) range = with_headroom(graph, value, range, useful);
+    range = choose_range(histogram, useful, is_exact || is_last ? Method::MinMax : method, target);
+    // Clipping costs far more than rounding with 16 bits, and for logits, whose largest matter
+    // most.
+    if (target.is_wide() ? !is_constant
+                         : is_last && !is_exact && graph.producer(value) != nullptr) {
+      range = with_headroom(graph, value, range, useful, target.is_wide() ? 2 : 1.2F);
+    }
   }
   share_across_concats(graph, placement, readings, ranges);
   return ranges;

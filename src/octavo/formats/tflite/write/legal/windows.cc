@@ -161,6 +161,13 @@ bool cuts_as_same(const Window& window) {
 /// A number that is not above any element of x. Zero is best: XNNPACK has PAD but not PADV2.
 Term floor_of(const Graph& graph, Term x) {
   const Node* producer = graph.producer(x.id());
+  const auto* wide = producer != nullptr ? producer->as<op::Dequantize>() : nullptr;
+  if (wide != nullptr && wide->dtype == DType::Int16 && wide->per_tensor() &&
+      wide->channels[0].scale > 0) {
+    // Such a pool stays beside its Dequantize, so its padding must have an integer.
+    return x.like(wide->channels[0].scale *
+                  static_cast<float>(-32768 - wide->channels[0].zero_point));
+  }
   const auto* quantize = producer != nullptr ? producer->as<op::Quantize>() : nullptr;
   if (!is_non_negative(graph, quantize != nullptr ? producer->inputs[0] : x.id())) {
     return x.like(-HUGE_VAL);
