@@ -48,7 +48,7 @@ def test_float(name, tmp_path):
 @pytest.mark.parametrize("name", CASES)
 def test_open_sizes(name, tmp_path):
     case = CASES[name]
-    axes = [0] if "dense" in name or "many" in name else [0, *range(2, len(case.shape))]
+    axes = [0] if "dense" in name or "many axes" in name else [0, *range(2, len(case.shape))]
     source = case.save(tmp_path / "m.onnx", axes)
     path = write(source)
     interpreter(path).allocate_tensors()

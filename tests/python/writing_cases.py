@@ -196,6 +196,7 @@ CASES = {
     "mean dilated": pool("Average", MAP, 2, 2, dilations=[2, 3], integer=False),
     "mean volume": pool("Average", VOLUME, 3, 3, 2, pads=[1, 1, 0] * 2, integer=False),
     "nearest": resize(MAP, "nearest", 2, 3, coordinates="asymmetric", nearest_mode="floor"),
+    "nearest many": resize(MAP, "nearest", 2, 41, coordinates="asymmetric", nearest_mode="floor"),
     "nearest centred": resize(MAP, "nearest", 2, 3),
     "nearest line": resize(LINE, "nearest", 3),
     "linear": resize(MAP, "linear", 2, 3),
@@ -213,6 +214,12 @@ CASES = {
     "leaky": single("LeakyRelu", MAP, alpha=0.2),
     "prelu": after_conv(node("PRelu", "map slope", "y"), slope=normal(8, 1, 1)),
     "clip": after_conv(node("Clip", "map low high", "y"), low=np.float32(-0.5), high=np.float32(2)),
+    "shared relu6": after_conv(
+        node("Clip", "map low high", "c"),
+        node("Sub", "c map", "y"),
+        low=np.float32(0),
+        high=np.float32(6),
+    ),
     "residual": after_conv(
         node("Tanh", "map", "t"), node("Add", "map t", "sum"), node("Relu", "sum", "y")
     ),
@@ -265,6 +272,8 @@ SINGLE_OPS = [
 # These need their sizes.
 FIXED_CASES = {
     "nearest ceil": resize(MAP, "nearest", 1.7, 0.6, nearest_mode="ceil"),
+    "nearest fractional": resize(MAP, "nearest", 1.5, 5 / 3, nearest_mode="round_prefer_ceil"),
+    "nearest corners": resize(MAP, "nearest", 2, 2, coordinates="align_corners"),
     "linear fractional": resize(MAP, "linear", 1.55, 0.7, integer=False),
     "cubic": resize(MAP, "cubic", 2, 2, integer=False),
     "trilinear": resize(VOLUME, "linear", 2, 2, 2, integer=False),

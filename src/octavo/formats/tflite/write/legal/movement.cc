@@ -183,14 +183,14 @@ Replacement fit_transpose(Rewriter& rewriter, const Node& node) {
     const auto from = static_cast<int>(std::ranges::find(order, wanted[to]) - order.begin());
     if (from == to) continue;
     // Axes that stay neighbours move together.
-    const auto end = static_cast<int>(
+    const auto past = static_cast<int>(
         std::mismatch(order.begin() + from, order.end(), wanted.begin() + to).first -
         order.begin());
-    const Term blocks =
-        with_sizes(x, {x.count(0, to), x.count(to, from), x.count(from, end), x.count(end, rank)});
+    const Term blocks = with_sizes(
+        x, {x.count(0, to), x.count(to, from), x.count(from, past), x.count(past, rank)});
     x = with_sizes(blocks.transpose({0, 2, 1, 3}),
-                   {x.sizes(0, to), x.sizes(from, end), x.sizes(to, from), x.sizes(end, rank)});
-    std::rotate(order.begin() + to, order.begin() + from, order.begin() + end);
+                   {x.sizes(0, to), x.sizes(from, past), x.sizes(to, from), x.sizes(past, rank)});
+    std::rotate(order.begin() + to, order.begin() + from, order.begin() + past);
   }
   return x.id();
 }

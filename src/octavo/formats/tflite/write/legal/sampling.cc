@@ -96,9 +96,13 @@ bool has_same_mode(const Axis& axis, const Sampling& sampling) {
   if (sampling.align_corners) {
     return op.coordinates == Coordinates::AlignCorners && rounds(Rounding::HalfUp);
   }
-  if (!sampling.half_pixel_centers) {
-    return op.coordinates == Coordinates::Asymmetric && rounds(Rounding::Floor);
+  if (op.coordinates == Coordinates::Asymmetric && rounds(Rounding::Floor)) {
+    // Repeats are the same from pixel centres, where rounding cannot slip into a neighbour.
+    constexpr float kMostPlainRepeats = 8;
+    const bool repeats = is_nearest && is_whole;
+    return sampling.half_pixel_centers ? repeats : !repeats || *scale <= kMostPlainRepeats;
   }
+  if (!sampling.half_pixel_centers) return false;
   if (is_nearest && op.coordinates == Coordinates::HalfPixelForNearest) {
     return rounds(Rounding::Floor);
   }
