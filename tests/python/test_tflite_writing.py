@@ -29,7 +29,7 @@ ALL_CASES = CASES | FIXED_CASES
 # For each type of activations, the cases that a target cannot make all integers.
 NOT_IN_LITERT = {
     "int8": {"max volume"},
-    "int16": {"max volume", "pixel shuffle", "linear", "linear corners"},
+    "int16": {"max volume", "max dilated", "pixel shuffle", "linear", "linear corners"},
 }
 NOT_IN_MICRO = {
     "int8": {"tile"},

@@ -14,7 +14,7 @@ Graph legalize(const Graph& graph) {
   constexpr auto kRules = std::to_array<Rule>({
       rules::drop_no_op,
       rules::drop_empty_parts,
-      rules::rearrange_quantized_constant,
+      rules::sink_dequantize,
       add_height,
       fit_conv,
       fit_conv_transpose,

@@ -160,21 +160,20 @@ bool cuts_as_same(const Window& window) {
 
 /// A number that is not above any element of x. Zero is best: XNNPACK has PAD but not PADV2.
 Term floor_of(const Graph& graph, Term x) {
-  const Node* producer = graph.producer(x.id());
-  const auto* wide = producer != nullptr ? producer->as<op::Dequantize>() : nullptr;
-  if (wide != nullptr && wide->dtype == DType::Int16 && wide->per_tensor() &&
-      wide->channels[0].scale > 0) {
-    // Such a pool stays beside its Dequantize, so its padding must have an integer.
-    return x.like(wide->channels[0].scale *
-                  static_cast<float>(-32768 - wide->channels[0].zero_point));
+  if (is_non_negative(graph, x.id())) return x.like(0);
+  const auto is_rising = [](const Quantization& scales) {
+    return scales.per_tensor() && scales.channels[0].scale > 0;
+  };
+  const Node* source = graph.producer(x.id());
+  if (source == nullptr) return x.like(-HUGE_VAL);
+  if (const auto* dequantize = source->as<op::Dequantize>();
+      dequantize != nullptr && is_rising(*dequantize)) {
+    return x.tensor(cast(Tensor::scalar(-HUGE_VAL), dequantize->dtype)).apply(*dequantize);
   }
-  const auto* quantize = producer != nullptr ? producer->as<op::Quantize>() : nullptr;
-  if (!is_non_negative(graph, quantize != nullptr ? producer->inputs[0] : x.id())) {
-    return x.like(-HUGE_VAL);
-  }
-  if (quantize == nullptr) return x.like(0);
-  const bool is_rising = quantize->per_tensor() && quantize->channels[0].scale > 0;
-  return x.like(is_rising ? quantize->channels[0].zero_point : -HUGE_VAL);
+  const auto* quantize = source->as<op::Quantize>();
+  const bool follows_relu =
+      quantize != nullptr && is_rising(*quantize) && is_non_negative(graph, source->inputs[0]);
+  return x.like(follows_relu ? quantize->channels[0].zero_point : -HUGE_VAL);
 }
 
 Term pool(Term x, op::Pool op, const Window& window) {
