@@ -124,6 +124,13 @@ def run_micro(path, x):
     return micro.get_output(0)
 
 
+def last_step(path):
+    """The scale of the last integers that a file computes."""
+    graph = unpack(path).subgraphs[0]
+    results = (graph.tensors[operator.outputs[0]] for operator in reversed(graph.operators))
+    return next(tensor.quantization.scale[0] for tensor in results if tensor.quantization)
+
+
 def check_target(case, folder, target, activations):
     """Quantizes a case, and compares each runtime for that target with our engine."""
     source, path, x = (
@@ -142,7 +149,7 @@ def check_target(case, folder, target, activations):
     results = {kernels: run_litert(path, feeds, kernels)["y"] for kernels in KERNELS}
     if target == "tflite-micro":
         results["micro"] = run_micro(path, feeds["x"])
-    error = error_allowed(case, expected, outputs["y"]["quantization"][0])
+    error = error_allowed(case, expected, last_step(path))
     if activations == "int16":
         error /= 8  # Some 16-bit kernels interpolate in tables, and are far from exact.
     for kernels, actual in results.items():
