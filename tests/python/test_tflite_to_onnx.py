@@ -94,7 +94,7 @@ def scales_of(path):
 def test_results_match_litert(converted, kind, run):
     source, path = converted[kind]
     inputs, outputs = ports(source)
-    # OpenVINO drops 16-bit rounding and its clipping, so the sample is within the calibrated ranges.
+    # OpenVINO drops 16-bit rounding and its clipping, so the sample is a calibrated one.
     feeds = {name: to_stored(normal(*SHAPE, seed=3), port) for name, port in inputs.items()}
     ((name, expected),) = run_litert(source, feeds).items()
     found = run(path, feeds)[name]
