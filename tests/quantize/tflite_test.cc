@@ -6,6 +6,7 @@
 #include "octavo/quantize/scores.h"
 #include "octavo/quantize/weights_only.h"
 #include "octavo/reference/reference.h"
+#include "octavo/tensor/elements.h"
 #include "quantize/models.h"
 
 namespace octavo::quantizer {
@@ -292,6 +293,19 @@ TEST(IntegerPorts, NeedAScaleAndLeaveOtherIntegersAlone) {
   EXPECT_EQ(outline(graph), "Gather MatMul");
   EXPECT_EQ(graph.input_infos()[0].dtype, DType::Int64);
   EXPECT_THAT(input_scales(graph), IsEmpty());
+}
+
+TEST(IntegerPorts, TakeThePlaceOfFloat16Ones) {
+  Net net;
+  const ValueId x = net.add(op::Cast{}, {net.add_input("x", DType::Float16, {16, 8})});
+  net.output(net.add(op::Cast{DType::Float16}, {net.dense("fc", x)}));
+  SampleList samples(with_ports(net, std::array{DType::Float32}, net.outputs()), 4);
+  for (data::Sample& sample : samples.list)
+    sample.inputs[0] = cast(sample.inputs[0], DType::Float16);
+  ThreadPool pool(1);
+  const Result result = quantize(net, samples, nullptr, {.target = "tflite-micro"}, pool);
+  EXPECT_EQ(outline(result.graph), "MatMul");
+  EXPECT_GT(result.report.check.worst_sqnr(), 35);
 }
 
 TEST(IntegerPorts, ScoresBesideBoxesAreRefusedOrSplit) {

@@ -168,4 +168,13 @@ Graph prepare(const Graph& graph, const Target& target, const Demands& demands) 
   return with_depthwise_scales(result);
 }
 
+data::Sample PreparedSamples::at(int64_t index) const {
+  data::Sample sample = samples_.at(index);
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    Tensor& input = sample.inputs[i];
+    if (is_half(input.dtype())) input = cast(input, inputs_[i].dtype);
+  }
+  return sample;
+}
+
 }  // namespace octavo::quantizer

@@ -1,6 +1,9 @@
 // The float graph that is calibrated, and that the result is measured against.
 #pragma once
 
+#include <vector>
+
+#include "octavo/data/samples.h"
 #include "octavo/ir/graph.h"
 #include "octavo/quantize/target.h"
 
@@ -10,5 +13,20 @@ namespace octavo::quantizer {
 /// For a target with integer operators, ops are restated in ones that it has, so that each step
 /// gets a scale. Throws InputError if any activation is quantized already.
 Graph prepare(const Graph& graph, const Target& target, const Demands& demands);
+
+/// A view of a model's samples, in the types that the inputs of its prepared graph have.
+class PreparedSamples final : public data::Samples {
+ public:
+  /// `samples` must outlive this.
+  PreparedSamples(const data::Samples& samples, const Graph& prepared)
+      : samples_(samples), inputs_(prepared.input_infos()) {}
+
+  int64_t size() const override { return samples_.size(); }
+  data::Sample at(int64_t index) const override;
+
+ private:
+  const data::Samples& samples_;
+  std::vector<TensorInfo> inputs_;
+};
 
 }  // namespace octavo::quantizer

@@ -281,7 +281,8 @@ Result quantize(const Graph& graph, const data::Samples& samples, const data::Sa
       eval_samples == nullptr
           ? split_samples(samples.size(), options.samples)
           : Split{data::spread(samples.size(), options.samples.value_or(kDefaultSamples))};
-  const auto calibration = data::subset(samples, split.calibration);
+  const PreparedSamples all(samples, prepared);
+  const auto calibration = data::subset(all, split.calibration);
   const Job job{pool, progress, device};
   std::optional<Quantizer> quantizer(std::in_place, prepared, options, *calibration, job);
   if (std::optional<Graph> with_parts = quantizer->settle_outputs()) {
@@ -290,9 +291,10 @@ Result quantize(const Graph& graph, const data::Samples& samples, const data::Sa
     quantizer.emplace(prepared, options, *calibration, job);
   }
   quantizer->choose_tuning(*calibration);
-  if (eval_samples != nullptr) return quantizer->check(*eval_samples, Labels::Score);
+  if (eval_samples != nullptr)
+    return quantizer->check(PreparedSamples(*eval_samples, prepared), Labels::Score);
   const auto held_out =
-      data::subset(samples, split.held_out.empty() ? split.calibration : split.held_out);
+      data::subset(all, split.held_out.empty() ? split.calibration : split.held_out);
   Result result = quantizer->check(*held_out, Labels::Ignore);
   result.report.check_held_out = !split.held_out.empty();
   return result;
