@@ -135,23 +135,27 @@ Replacement fuse_upsampling(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
   if (!node.is<op::Reshape>() || graph.fact(node.output()).dtype != DType::Float32) return {};
   const Node* tile = rewriter.solely_produced_by<op::Tile>(node.inputs[0]);
-  const Node* wrapper = tile == nullptr ? nullptr : reshaping_behind(graph, tile->inputs[0]);
-  if (wrapper == nullptr || graph.fact(wrapper->inputs[0]).rank() != 4) return {};
-  const auto repeats = ints_of(graph, tile->inputs[1]);
+  const auto repeats = tile == nullptr ? std::nullopt : ints_of(graph, tile->inputs[1]);
   if (!repeats || repeats->size() != 5 || std::ranges::count(*repeats, 1) != 4) return {};
+  // The reshapes on either side may have merged with their neighbours.
   for (const int axis : {1, 2}) {
     const int64_t count = (*repeats)[axis + 1];
-    Dims split = graph.fact(wrapper->inputs[0]).dims;
-    Dims result = split;
-    split.insert(split.begin() + axis + 1, 1);
-    result[axis] = result[axis] * count;
-    if (count > 1 && count <= kMostRepeats && same(split, graph.fact(tile->inputs[0]).dims) &&
-        same(result, graph.fact(node.output()).dims)) {
-      std::vector<float> scales(4, 1);
-      scales[axis] = static_cast<float>(count);
-      return rewriter.add(kRepeatingResize,
-                          {wrapper->inputs[0], rewriter.constant(Tensor::vector(scales))});
-    }
+    Dims map = graph.fact(tile->inputs[0]).dims;
+    if (count <= 1 || count > kMostRepeats || !map[axis + 1].is(1)) continue;
+    map.erase(map.begin() + axis + 1);
+    Dims enlarged = map;
+    enlarged[axis] = map[axis] * count;
+    const Dims result = graph.fact(node.output()).dims;
+    if (!same(enlarged, result) && !reshape_target(graph, enlarged, result)) continue;
+    const Node* wrapper = reshaping_behind(graph, tile->inputs[0]);
+    const ValueId x = wrapper != nullptr && same(graph.fact(wrapper->inputs[0]).dims, map)
+                          ? wrapper->inputs[0]
+                          : rewriter.add(op::Squeeze{{axis + 1}}, {tile->inputs[0]});
+    std::vector<float> scales(4, 1);
+    scales[axis] = static_cast<float>(count);
+    const ValueId resized =
+        rewriter.add(kRepeatingResize, {x, rewriter.constant(Tensor::vector(scales))});
+    return same(enlarged, result) ? resized : reshaped(rewriter, resized, result);
   }
   return {};
 }

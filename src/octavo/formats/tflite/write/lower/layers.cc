@@ -207,6 +207,10 @@ Slot resized_size(Attempt& out, Slot x) {
   const std::optional<Tensor>& target = out.fact(1).constant;
   if (!target || !is_float(target->dtype())) return values.slice_vector(out.ints(1), 1, 3);
   const std::vector<float> scales = to_vector<float>(*target);
+  const std::vector<int64_t> whole = {std::llround(scales[1]), std::llround(scales[2])};
+  if (std::ranges::equal(whole, std::span(scales).subspan(1, 2))) {
+    return values.apply(MUL, {values.sizes(x, 1, 3), values.ints(whole)});
+  }
   const Slot sizes = values.cast(values.sizes(x, 1, 3), DType::Float32);
   const Slot factors = values.constant(Tensor::vector<float>({scales[1], scales[2]}));
   return values.cast(values.apply(MUL, {sizes, factors}), DType::Int32);
