@@ -12,6 +12,7 @@
 #include "octavo/passes/scale_shift.h"
 #include "octavo/passes/spell_out.h"
 #include "octavo/quantize/border.h"
+#include "octavo/quantize/integer_forms.h"
 #include "octavo/quantize/layers.h"
 #include "octavo/reference/reference.h"
 #include "octavo/tensor/elements.h"
@@ -34,7 +35,10 @@ Graph with_float_weights(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
     if (!node.is<op::Quantize, op::Dequantize>()) continue;
     if (!is_quantized_constant(graph, node.output())) {
-      fail("the model is already quantized: it has {}. Give the float model", describe(node));
+      fail(
+          "the model is already quantized: it has {}. Give the float model, or use convert, which "
+          "keeps these scales",
+          describe(node));
     }
     any = true;
   }
@@ -160,6 +164,7 @@ Graph prepare(const Graph& graph, const Target& target, const Demands& demands) 
                ? convert_layout(result, Layout::ChannelsFirst)
                : result;
   }
+  if (demands.strict) result = with_integer_forms(result, target);
   std::vector<Rule> rules = {as_product};
   if (target.is_wide()) rules.push_back(for_wide_activations);
   result = spell_out_functions(rewrite(result, rules), [&](const Node& node) {

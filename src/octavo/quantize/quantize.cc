@@ -39,6 +39,20 @@ void require_valid(const Options& options) {
   }
 }
 
+/// For each value, whether the inputs' elements reach it. An RNN's first state has only their
+/// sizes.
+std::vector<bool> made_of_data(const Graph& graph) {
+  std::vector<bool> data(graph.values().size());
+  for (const Port& input : graph.inputs()) data[input.value] = true;
+  for (const Node& node : graph.nodes()) {
+    const bool of_data =
+        !node.is<op::ShapeOf>() &&
+        std::ranges::any_of(node.inputs, [&](ValueId v) -> bool { return data[v]; });
+    for (const ValueId output : node.outputs) data[output] = of_data;
+  }
+  return data;
+}
+
 /// The graph to calibrate. Throws whatever can be known to go wrong without a sample.
 Graph admit(const Graph& source, const Options& options) {
   const Target& target = find_target(options.target, options.activations);
@@ -148,10 +162,11 @@ class Quantizer {
 
   /// A streaming model's state, say, fed as zeros. Any range for it would be a guess.
   NodeSet layers_without_range() const {
+    const std::vector<bool> from_data = made_of_data(graph_);
     NodeSet layers;
     for (const NodeId id : placement_.weighted) {
       const Node& node = graph_.nodes()[id];
-      if (is_layer(graph_, node) &&
+      if (is_layer(graph_, node) && from_data[node.inputs[0]] &&
           statistics_.histogram_of(graph_, node.inputs[0]).range() == Range{}) {
         layers.insert(id);
       }
