@@ -191,9 +191,11 @@ def with_nan():
         (None, "set representative_dataset"),
         (with_nan, "sample 5.*'image'.*NaN"),
         (lambda: [[np.zeros((1, 12, 12, 3), np.float32)]] * 5, "'image'"),
+        ("photos/", "the path 'photos/'"),
+        (lambda: [({"image": IMAGES}, 1)], "sample 0.*without labels"),
         (lambda: [("other", {"image": IMAGES})], "sample 0.*'other'.*serving_default"),
     ],
-    ids=["rows", "size", "empty", "none", "nan", "constant", "signature"],
+    ids=["rows", "size", "empty", "none", "nan", "constant", "path", "labels", "signature"],
 )
 def test_bad_samples_are_named(dataset, message, convert):
     with pytest.raises(octavo.InputError, match=message):
@@ -303,6 +305,24 @@ def test_a_quantization_aware_model_keeps_its_scales(dataset):
         configured(partly, supported_ops=INT8_OPS).convert()
 
 
+@pytest.mark.parametrize("port_type", [tf.float32, tf.int8])
+def test_samples_complete_a_partly_trained_model(port_type):
+    def function(x):
+        trained = trained_with_scales(tf.nn.relu(x @ normal(5, 6, scale=0.5)))
+        return tf.reshape(trained * trained, [-1, 2]) @ normal(2, 3)
+
+    x = normal(64, 5)
+    settings = integer_only(port_type) | {"representative_dataset": [[x]], "supported_ops": []}
+    content = from_function(function, [None, 5], **settings).convert()
+    at_ports = ["QUANTIZE"] if port_type == tf.float32 else []
+    assert [name for name in operator_names(content) if name == "QUANTIZE"] == at_ports
+    details = interpreter(content, "builtin").get_tensor_details()
+    scales = [each["quantization"][0] for each in details]
+    for trained_scale in (10 / 255, 1 / 127, 16 / 255):
+        assert pytest.approx(trained_scale) in scales
+    assert sqnr(run_real(content, {"x": x})["output_0"], function(x)) > 25
+
+
 @pytest.mark.parametrize("activation", [tf.nn.softmax, tf.sigmoid, tf.tanh])
 def test_trained_scales_are_completed_with_those_that_tflite_prescribes(activation):
     def function(x):
@@ -313,6 +333,62 @@ def test_trained_scales_are_completed_with_those_that_tflite_prescribes(activati
     assert tensor_types(content, rank=2) == {"int8"}
     x = normal(9, 6)
     assert sqnr(run_real(content, {"x": x})["output_0"], function(x)) > 35
+
+
+def with_attention(k, attend):
+    ids = k.Input((12,), dtype="int32", name="x")
+    words = k.layers.Embedding(50, 16, "random_normal", mask_zero=True)(ids)
+    model = k.Model(ids, k.layers.Dense(3, name="output_0")(attend(k.layers, words)))
+    model.set_weights([normal(*w.shape, scale=0.4) for w in model.get_weights()])
+    lengths = np.arange(40).reshape(-1, 1) % 9 + 4
+    return model, np.int32(np.arange(480).reshape(40, 12) % 49 + 1) * (np.arange(12) < lengths)
+
+
+def in_sequence(shape, make_layers):
+    model = keras.Sequential([keras.Input(shape, name="x"), *make_layers(keras.layers)])
+    return model, normal(40, *(size or 6 for size in shape))
+
+
+def heads(layers, x):
+    return layers.MultiHeadAttention(2, 8)(x, x)
+
+
+def dot_product(layers, x):
+    return layers.Attention()([x, x])
+
+
+INTEGER_ONLY_MODELS = {
+    "masked heads": lambda: with_attention(keras, heads),
+    "masked heads of Keras 2": lambda: with_attention(tf_keras, heads),
+    "masked attention": lambda: with_attention(keras, dot_product),
+    "masked attention of Keras 2": lambda: with_attention(tf_keras, dot_product),
+    "unrolled": lambda: in_sequence((3, 4), lambda a: [a.LSTM(8, unroll=True)]),
+    "repeated": lambda: in_sequence((5, 4), lambda a: [a.Conv1D(4, 2), a.UpSampling1D(3)]),
+    "decoder": lambda: in_sequence(
+        (8,), lambda a: [a.Dense(48), a.Reshape((3, 4, 4)), a.UpSampling2D(), a.Flatten()]
+    ),
+    "open sizes": lambda: in_sequence(
+        (None, None, 3), lambda a: [a.Conv2D(4, 1), a.UpSampling2D()]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INTEGER_ONLY_MODELS)
+def test_keras_idioms_have_integer_forms(name):
+    keras.utils.set_random_seed(0)
+    model, x = INTEGER_ONLY_MODELS[name]()
+    settings = integer_only(tf.int8) | {"representative_dataset": [[x]]}
+    content = configured(lite.TFLiteConverter.from_keras_model(model), **settings).convert()
+    assert "DEQUANTIZE" not in operator_names(content)
+    assert sqnr(run_real(content, {"x": x})["output_0"], model(x)) > 24
+    pinned = octavo.load(model, shape={"x": x[:1].shape})
+    octavo.quantize(pinned, x, target="tflite-micro", effort="fast")  # Refuses what Micro lacks.
+
+
+def test_a_refusal_names_the_setting_that_allows_float():
+    converter = from_function(tf.sin, [None, 12, 12, 3], **integer_only(tf.int8))
+    with pytest.raises(octavo.UnsupportedError, match=r"(?s)Sin.*TFLITE_BUILTINS"):
+        converter.convert()
 
 
 def test_a_collapse_falls_back_to_float_or_is_an_error():

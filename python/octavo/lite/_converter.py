@@ -31,6 +31,20 @@ def _naming(key: str, keys: list[str]) -> Iterator[None]:
         raise
 
 
+@contextlib.contextmanager
+def _explaining_strict() -> Iterator[None]:
+    """The quantizer's advice names its own option, which a converter does not have."""
+    try:
+        yield
+    except Error as error:
+        if "strict" in str(error):
+            error.args = (
+                f"{error}\nHere, strict means that target_spec allows only integers; add "
+                "OpsSet.TFLITE_BUILTINS to its supported_ops to allow float",
+            )
+        raise
+
+
 class TFLiteConverter:
     """Makes a .tflite as `tf.lite.TFLiteConverter` does. Use one of the `from_` methods.
 
@@ -153,7 +167,19 @@ class TFLiteConverter:
         if model._native.has_scales():
             if recipe.optimize:
                 model = Model(model._native.with_fixed_scales())
-            _require_trained_scales(model, recipe, samples is not None)
+            if recipe.activations != "int8":
+                raise UnsupportedError(
+                    "this model was trained with its scales, so it cannot be made 16x8"
+                )
+            floats = [f"'{name}' ({code})" for name, code in model._native.float_operators()]
+            if floats and samples is not None:
+                return self._calibrated(model, recipe, samples)
+            if floats and recipe.integer_only:
+                raise UnsupportedError(
+                    f"this model was trained with scales, but has none for {', '.join(floats)}; "
+                    "set representative_dataset to calibrate those, or allow "
+                    "OpsSet.TFLITE_BUILTINS to leave them in float"
+                )
             if not recipe.has_integer_ports:
                 return model
             return model.with_io(input_type=recipe.input_type, output_type=recipe.output_type)
@@ -179,23 +205,11 @@ class TFLiteConverter:
             **self._quantize_options(),
         )
         if recipe.integer_only:
-            return calibrate(strict=True)
-        # Who asks for integer ports wants no floats where there need be none. An op that has no
-        # integer form is found before any sample is read.
-        if recipe.has_integer_ports and not self.keep_float:
+            with _explaining_strict():
+                return calibrate(strict=True)
+        # Who asks for integer ports, or trained for integers, wants no floats where there need be
+        # none. An op that has no integer form is found before any sample is read.
+        if (recipe.has_integer_ports or model._native.has_scales()) and not self.keep_float:
             with contextlib.suppress(UnsupportedError):
                 return calibrate(strict=True)
         return calibrate(floats_inside=True)
-
-
-def _require_trained_scales(model: Model, recipe: _settings.Recipe, has_samples: bool) -> None:
-    """A quantization-aware model keeps its scales, so they must be all that the recipe needs."""
-    if recipe.activations != "int8":
-        raise UnsupportedError("this model was trained with its scales, so it cannot be made 16x8")
-    floats = [f"'{name}' ({code})" for name, code in model._native.float_operators()]
-    if floats and (recipe.integer_only or has_samples):
-        raise UnsupportedError(
-            f"this model was trained with scales, but has none for {', '.join(floats)}; train "
-            "those with scales too, or leave them in float: allow OpsSet.TFLITE_BUILTINS, and set "
-            "no representative_dataset"
-        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,11 @@ class Samples:
     """
 
     def __init__(self, dataset: Any, key: str, keys: Sequence[str]) -> None:
+        if isinstance(dataset, str | os.PathLike):
+            raise InputError(
+                f"expected representative_dataset to give samples, found the path '{dataset}'; "
+                "yield arrays, or use octavo.quantize, which reads files"
+            )
         self._dataset = dataset
         self._key = key
         self._keys = keys
@@ -50,6 +56,11 @@ class Samples:
                 raise InputError(
                     f"sample {index} is for the signature '{key}'; expected one of "
                     f"{list(self._keys)}"
+                )
+            if isinstance(sample, list | tuple) and any(isinstance(x, Mapping) for x in sample):
+                raise InputError(
+                    f"sample {index} has a dict inside a {type(sample).__name__}; yield the dict "
+                    "of inputs by itself, without labels"
                 )
             if key == self._key:
                 yield sample

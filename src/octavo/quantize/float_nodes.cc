@@ -1,15 +1,17 @@
 #include "octavo/quantize/float_nodes.h"
 
 #include "octavo/base/error.h"
+#include "octavo/quantize/trained.h"
 
 namespace octavo::quantizer {
 
 FloatNodes::FloatNodes(const Graph& graph, const Target& target,
                        const std::vector<std::string>& patterns)
     : graph_(graph) {
+  const std::vector<bool> trained = trained_nodes(graph);
   for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
     const Node& node = graph.nodes()[id];
-    if (!is_layer(graph, node)) continue;
+    if (!is_layer(graph, node) || trained[id]) continue;
     const std::string reason = why_float(graph, node, target);
     if (!reason.empty()) add({id}, reason);
   }

@@ -84,6 +84,27 @@ Replacement select_numbers(Rewriter& rewriter, const Node& node) {
   return rewriter.add(op::Select{}, {node.inputs[0], rewriter.scalar(1), rewriter.scalar(0)});
 }
 
+/// Gather(x, Select(i < 0, i + size, i)) -> Gather(x, i), which counts from the end by itself
+Replacement unwrap_indices(Rewriter& rewriter, const Node& node) {
+  const Graph& graph = rewriter.graph();
+  const Node* select =
+      node.is<op::Gather>() ? graph.produced_by<op::Select>(node.inputs[1]) : nullptr;
+  if (select == nullptr) return {};
+  const ValueId indices = select->inputs[2];
+  const auto applies = [&](ValueId result, B kind, int64_t number) {
+    const Node* step = graph.producer(result);
+    return step != nullptr && is_binary(*step, kind) && step->inputs[0] == indices &&
+           graph.fact(step->inputs[1]).rank() == 0 &&
+           is_filled_with(graph, step->inputs[1], static_cast<double>(number));
+  };
+  const Dim size = graph.fact(node.inputs[0]).dims[node.as<op::Gather>()->axis];
+  if (!size.is_constant() || !applies(select->inputs[0], B::Less, 0) ||
+      !applies(select->inputs[1], B::Add, size.constant())) {
+    return {};
+  }
+  return rewriter.add(node.op, {node.inputs[0], indices});
+}
+
 /// Tile(x) -> Concat(x, x...) along each axis
 Replacement join_copies(Rewriter& rewriter, const Node& node) {
   constexpr int64_t kMostCopies = 256;
@@ -104,7 +125,7 @@ Replacement join_copies(Rewriter& rewriter, const Node& node) {
 Graph with_integer_forms(const Graph& graph, const Target& target) {
   // Masks come first, while their Casts still show what they are.
   const Graph bounded = rewrite(graph, std::vector<Rule>{bound_masked_scores});
-  std::vector<Rule> rules = {select_numbers};
+  std::vector<Rule> rules = {select_numbers, unwrap_indices};
   if (!target.roles.contains("Tile")) rules.push_back(join_copies);
   return rewrite(bounded, rules);
 }

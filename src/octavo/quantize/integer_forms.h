@@ -10,6 +10,7 @@ namespace octavo::quantizer {
 /// - Scores that a mask sends to minus infinity, or nearly, before a Softmax. No scale holds both
 ///   them and the others, so they go a little below the least of their row instead.
 /// - Booleans as numbers.
+/// - Indices that are wrapped around with a Select, which TFLite Micro lacks for int32.
 /// - A Tile, if the target has none.
 Graph with_integer_forms(const Graph& graph, const Target& target);
 

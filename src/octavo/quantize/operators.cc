@@ -6,6 +6,7 @@
 
 #include "octavo/base/error.h"
 #include "octavo/passes/query.h"
+#include "octavo/quantize/trained.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::quantizer {
@@ -59,10 +60,11 @@ bool is_sole_root(const Graph& graph, const std::vector<int>& uses, ValueId valu
 std::vector<Role> roles_of(const Graph& graph, const Target& target) {
   const std::vector<int> uses = reader_counts(graph);
   const std::vector<bool> sizes = made_of_sizes(graph);
+  const std::vector<bool> trained = trained_nodes(graph);
   std::vector<Role> roles;
   for (const Node& node : graph.nodes()) {
     Role& role = roles.emplace_back(Role::Float);
-    if (sizes[node.output()]) continue;
+    if (sizes[node.output()] || trained[roles.size() - 1]) continue;
     if (node.is<op::Conv, op::ConvTranspose, op::MatMul>() &&
         why_float(graph, node, target).empty()) {
       role = Role::Computes;
@@ -254,6 +256,7 @@ Placement place_operators(const Graph& graph, const Target& target, const NodeSe
 void require_integer_forms(const Graph& graph, const Target& target) {
   const std::vector<Role> roles = roles_of(graph, target);
   const std::vector<bool> sizes = made_of_sizes(graph);
+  const std::vector<bool> trained = trained_nodes(graph);
   const auto is_real = [&](ValueId value) { return is_float(graph.fact(value).dtype); };
   const auto is_computed_real = [&](ValueId v) {
     return is_real(v) && graph.constant(v) == nullptr;
@@ -261,7 +264,9 @@ void require_integer_forms(const Graph& graph, const Target& target) {
   std::map<std::string, std::vector<const Node*>> lacking;
   for (size_t id = 0; id < roles.size(); ++id) {
     const Node& node = graph.nodes()[id];
-    if (roles[id] != Role::Float || sizes[node.output()] || widens_bytes(graph, node)) continue;
+    if (roles[id] != Role::Float || trained[id] || sizes[node.output()] ||
+        widens_bytes(graph, node))
+      continue;
     if (std::ranges::any_of(node.inputs, is_computed_real) ||
         std::ranges::any_of(node.outputs, is_real)) {
       lacking[op_name(node.op)].push_back(&node);

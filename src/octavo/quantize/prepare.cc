@@ -14,6 +14,8 @@
 #include "octavo/quantize/border.h"
 #include "octavo/quantize/integer_forms.h"
 #include "octavo/quantize/layers.h"
+#include "octavo/quantize/operators.h"
+#include "octavo/quantize/trained.h"
 #include "octavo/reference/reference.h"
 #include "octavo/tensor/elements.h"
 
@@ -30,19 +32,28 @@ Replacement expand_constant(Rewriter& rewriter, const Node& node) {
   return rewriter.constant(reference::evaluate(node.op, integers).front());
 }
 
-Graph with_float_weights(const Graph& graph) {
-  bool any = false;
-  for (const Node& node : graph.nodes()) {
-    if (!node.is<op::Quantize, op::Dequantize>()) continue;
-    if (!is_quantized_constant(graph, node.output())) {
-      fail(
-          "the model is already quantized: it has {}. Give the float model, or use convert, which "
-          "keeps these scales",
-          describe(node));
-    }
-    any = true;
+/// The graph with float weights wherever there is something to calibrate.
+Graph with_float_weights(const Graph& graph, const Target& target, const Demands& demands) {
+  const Node* scaled = first_with_scale(graph);
+  if (scaled == nullptr) {
+    const bool any = std::ranges::any_of(graph.nodes(), &Node::is<op::Dequantize>);
+    return any ? simplify(rewrite(graph, std::array<Rule, 1>{expand_constant})) : graph;
   }
-  return any ? simplify(rewrite(graph, std::array<Rule, 1>{expand_constant})) : graph;
+  const std::vector<bool> trained = trained_nodes(graph);
+  const std::vector<bool> sizes = made_of_sizes(graph);
+  bool lacks_scales = false;
+  for (size_t id = 0; id < trained.size(); ++id) {
+    const Node& node = graph.nodes()[id];
+    const bool computes = is_float(graph.fact(node.output()).dtype) && !sizes[node.output()];
+    lacks_scales |= !trained[id] && (demands.strict ? computes : is_layer(graph, node));
+  }
+  if (!lacks_scales || !target.integer_operators || target.is_wide()) {
+    fail(
+        "the model is already quantized: it has {}. Give the float model, or use convert, which "
+        "keeps these scales",
+        describe(*scaled));
+  }
+  return with_untrained_weights_in_float(graph);
 }
 
 /// A port of 16-bit floats that is to be integers has no use for the Cast beside it.
@@ -152,7 +163,7 @@ bool has_fine_steps(const Node& node) {
 }  // namespace
 
 Graph prepare(const Graph& graph, const Target& target, const Demands& demands) {
-  Graph result = with_float32_ports(with_float_weights(graph), demands);
+  Graph result = with_float32_ports(with_float_weights(graph, target, demands), demands);
   // Weights that stay float may have had others folded into them, so 16 bits no longer hold them.
   result.metadata.erase(kWeightsKey);
   if (!target.integer_operators) {

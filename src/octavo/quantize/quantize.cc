@@ -16,6 +16,7 @@
 #include "octavo/quantize/prepare.h"
 #include "octavo/quantize/rewrite.h"
 #include "octavo/quantize/split.h"
+#include "octavo/quantize/trained.h"
 
 namespace octavo::quantizer {
 namespace {
@@ -129,7 +130,8 @@ class Quantizer {
 
  private:
   std::optional<Graph> with_equal_channels(const Graph& graph, const data::Samples& samples) const {
-    if (!target_.integer_operators || target_.is_wide()) return std::nullopt;
+    if (!target_.integer_operators || target_.is_wide() || first_with_scale(graph) != nullptr)
+      return std::nullopt;
     const NodeSet in_float = FloatNodes(graph, target_, options_.keep_float).nodes();
     const int64_t count = options_.effort == Effort::Fast ? 16 : 64;
     return equalize(graph, place(graph, target_, in_float, demands_),

@@ -6,6 +6,7 @@
 
 #include "octavo/passes/query.h"
 #include "octavo/quantize/ranges.h"
+#include "octavo/quantize/trained.h"
 
 namespace octavo::quantizer {
 namespace {
@@ -166,10 +167,12 @@ class RecipeMaker {
         tuning_(tuning),
         target_(target),
         recipe_{placement} {
+    const auto trained = trained_affines(graph, target.activation_type);
     for (const auto& [value, range] :
          choose_ranges(graph, placement, statistics, tuning.method, target)) {
       const Affine* fixed = fixed_affine(graph, placement, value, target);
-      affines_[value] = fixed != nullptr ? *fixed : affine_for(range, target);
+      affines_[value] =
+          fixed != nullptr ? *fixed : trained[value].value_or(affine_for(range, target));
     }
   }
 

@@ -131,8 +131,13 @@ class Lowering {
 
   std::vector<Mode> float_modes(const Node& node) const {
     std::vector<Mode> modes;
-    const auto quantized = std::ranges::find_if(
-        node.inputs, [&](ValueId input) { return is_quantized_activation(graph_, input); });
+    // A constant can stand where an activation would: a mask's ones, or an RNN's first state.
+    const auto quantized = std::ranges::find_if(node.inputs, [&](ValueId input) {
+      const bool is_data =
+          node.is<op::Select>() || (node.is<op::MatMul>() && input == node.inputs[0]);
+      return is_quantized_activation(graph_, input) ||
+             (is_static_ && is_data && is_quantized_constant(graph_, input));
+    });
     if (quantized != node.inputs.end() &&
         node.is<op::Unary, op::Binary, op::Select, op::Conv, op::ConvTranspose, op::Pool,
                 op::Resize, op::MatMul, op::Reduce, op::Softmax, op::GatherNd>()) {
