@@ -248,6 +248,14 @@ SPATIAL = {
     "nearest": Case(partial(resizes, raw.ResizeNearestNeighbor), IMAGE),
     # TensorFlow looks its weights up in a table of 1,024 positions.
     "bicubic": Case(partial(resizes, raw.ResizeBicubic), IMAGE, tolerance=5e-3),
+    "spectrogram": Case(
+        lambda x: tf.abs(tf.signal.stft(x, 15, 8)), normal(2, 47), tolerance=1e-4, most_open="batch"
+    ),
+    "parts of a spectrum": Case(
+        lambda x: [part(tf.signal.rfft(x, [9])) for part in (tf.math.real, tf.math.imag)],
+        normal(2, 3, 12),
+        tolerance=1e-4,
+    ),
     "upsampling": Case(
         lambda x: tf.image.resize(x, tf.shape(x)[1:3] * 2, "nearest"), IMAGE, becomes="Resize"
     ),

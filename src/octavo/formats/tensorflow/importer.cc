@@ -338,6 +338,15 @@ void Importer::finish_compute(StepId id) {
   const std::string_view op = step.node->op;
   std::vector<Binding> inputs = inputs_of(step);
   if (finish_noise(id, inputs)) return;
+  if (op == "RFFT") {
+    refuse(id, inputs, "only its magnitude, real part or imaginary part can be computed");
+    outcomes_[id].outputs.front().transform = id;
+    return;
+  }
+  if (inputs.size() == 1 && inputs.front().transform != Binding::kNone &&
+      spectrum_ops().contains(op)) {
+    inputs = inputs_of(graph_[inputs.front().transform]);
+  }
   if (find_op(op_on_value(op)) == nullptr) {
     const bool may_write = std::ranges::any_of(inputs, &Binding::is_handle);
     if (may_write && op != "VarIsInitializedOp") writes_.push_back(id);

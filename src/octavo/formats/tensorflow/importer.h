@@ -32,6 +32,7 @@ struct Binding {
   bool is_known = true;        ///< False for the result of an Opaque node: its Fact is a guess.
   bool is_handle = false;      ///< A resource variable itself, through which an op could write it.
   std::optional<Noise> noise;  ///< What is known of an Opaque node's random numbers.
+  StepId transform = kNone;    ///< The RFFT whose complex result an Opaque node stands for.
 };
 
 /// Translates, on demand, the steps that a tensor depends on.

@@ -110,7 +110,8 @@ Names output_names(std::string_view op) {
 
 std::string_view why_unsupported(std::string_view op) {
   static const Rows<std::string_view> kReasons = {
-      {"While StatelessWhile TensorList* EmptyTensorList TensorArray*", "loops are not supported"},
+      {"While StatelessWhile TensorList* EmptyTensorList TensorArray*",
+       "loops are not supported; give a Keras RNN unroll=True and a fixed number of steps"},
       {"*LSTM* GRU* CudnnRNN*", "recurrent layers are not supported"},
       {"*NonMaxSuppression* CropAndResize GenerateBoundingBoxProposals",
        "detection ops are not supported; end the model before it with --outputs"},

@@ -26,6 +26,8 @@ OpTable quantized_ops();
 OpTable reduction_ops();
 OpTable resizing_ops();
 OpTable spatial_ops();
+/// These read the result of an RFFT, and are given that op's inputs instead.
+OpTable spectrum_ops();
 
 // Shared by several families.
 
