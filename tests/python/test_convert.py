@@ -173,3 +173,16 @@ def test_convert_refuses_what_it_cannot_honour(classifier, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     assert part in command_error("convert", classifier, *options.split())
     assert not list(tmp_path.iterdir())
+
+
+def test_a_mean_with_a_very_fine_step_runs_in_onnx_runtime(tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec([1, 4, 4, 3])], autograph=False)
+    def pooled(x):
+        fake = tf.quantization.fake_quant_with_min_max_args
+        features = fake(tf.nn.conv2d(x, normal(1, 1, 3, 3), 1, "SAME"), -4, 6)
+        return fake(tf.reduce_mean(features, [1, 2], keepdims=True), -1e-6, 2e-6)
+
+    octavo.load(pooled).save(tmp_path / "pooled.onnx")
+    x = normal(1, 4, 4, 3)
+    found = run_onnxruntime(tmp_path / "pooled.onnx", {"x": x})["output_0"]
+    np.testing.assert_allclose(found, pooled(x), rtol=1e-4)

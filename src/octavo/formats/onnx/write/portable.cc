@@ -172,6 +172,26 @@ Replacement round_before_clip(Rewriter& rewriter, const Node& node) {
   return rewriter.add(node.op, {rewriter.add(clip->op, {rounded}, clip->name)});
 }
 
+/// Quantize(Mean(x)) -> Quantize(Max(Mean(x), -infinity)), if the result's step is so fine that
+/// ONNX Runtime's integer kernel would refuse it. The mean of centred values gets such a step.
+Replacement keep_fine_mean_in_float(Rewriter& rewriter, const Node& node) {
+  constexpr double kMostRatio = 256;
+  const Graph& graph = rewriter.graph();
+  const auto* quantize = node.as<op::Quantize>();
+  const Node* mean = quantize == nullptr ? nullptr : graph.produced_by<op::Reduce>(node.inputs[0]);
+  if (mean == nullptr || mean->as<op::Reduce>()->kind != op::Reduce::Kind::Mean) return {};
+  const Node* source = graph.produced_by<op::Dequantize>(mean->inputs[0]);
+  if (source == nullptr) return {};
+  double ratio = source->as<op::Dequantize>()->channels[0].scale / quantize->channels[0].scale;
+  const Shape shape = graph.fact(mean->inputs[0]).shape();
+  for (const int axis : mean->as<op::Reduce>()->axes) {
+    ratio /= static_cast<double>(std::max<int64_t>(shape[axis], 1));
+  }
+  if (ratio < kMostRatio) return {};
+  const ValueId lowest = rewriter.scalar(-HUGE_VAL);
+  return rewriter.add(node.op, {rewriter.binary(BinaryKind::Max, node.inputs[0], lowest)});
+}
+
 }  // namespace
 
 Graph make_portable(const Graph& graph) {
@@ -184,8 +204,8 @@ Graph make_portable(const Graph& graph) {
   constexpr auto kDenseRules =
       std::to_array<Rule>({dense_as_convolution, rules::activate_before_reshaping});
   result = convert_layout(rewrite(result, kDenseRules), Layout::ChannelsFirst);
-  constexpr auto kRules =
-      std::to_array<Rule>({store_weights_unsigned, round_bias, round_before_clip});
+  constexpr auto kRules = std::to_array<Rule>(
+      {store_weights_unsigned, round_bias, round_before_clip, keep_fine_mean_in_float});
   return rewrite(make_activations_unsigned_by_quantizing(move_data_as_integers(result)), kRules);
 }
 
