@@ -385,6 +385,16 @@ def test_keras_idioms_have_integer_forms(name):
     octavo.quantize(pinned, x, target="tflite-micro", effort="fast")  # Refuses what Micro lacks.
 
 
+def test_single_samples_calibrate_a_model_that_kept_its_first_batch_size():
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.layers.Dense(3)])
+    x = normal(16, 4)
+    expected = model(x)
+    converter = lite.TFLiteConverter.from_keras_model(model)
+    content = configured(converter, representative_dataset=[[row[None]] for row in x]).convert()
+    assert sqnr(run_real(content, {model.inputs[0].name: x})["output_0"], expected) > 30
+
+
 def test_a_refusal_names_the_setting_that_allows_float():
     converter = from_function(tf.sin, [None, 12, 12, 3], **integer_only(tf.int8))
     with pytest.raises(octavo.UnsupportedError, match=r"(?s)Sin.*TFLITE_BUILTINS"):

@@ -59,6 +59,7 @@ class TFLiteConverter:
     def __init__(self, loaders: Mapping[str, Callable[[], Model]], owner: object = None) -> None:
         self._loaders = loaders
         self._owner = owner  # Of the variables, which functions refer to only weakly.
+        self._is_keras = False
         self.optimizations: Any = set()
         self.representative_dataset: Any = None
         self.target_spec: Any = _settings.TargetSpec()
@@ -106,9 +107,11 @@ class TFLiteConverter:
         if keras_model.package_of(model) is None:
             raise InputError(f"expected a Keras model, found a {type(model).__name__}")
         options = _core.LoadOptions({}, [], [], "", {})
-        return cls(
+        converter = cls(
             {_DEFAULT_KEY: lambda: Model(keras_model.load(model, options, None, as_exported=True))}
         )
+        converter._is_keras = True
+        return converter
 
     @classmethod
     def from_concrete_functions(
@@ -145,7 +148,8 @@ class TFLiteConverter:
                 models[key]._native.float_operators()  # Refuses nodes before any data is read.
         for key in keys:
             with _naming(key, keys):
-                samples = None if dataset is None else Samples(dataset, key, keys)
+                batch = self._fixed_batch(models[key])
+                samples = None if dataset is None else Samples(dataset, key, keys, batch)
                 models[key] = self._with_integers(models[key], recipe, samples)
         self.reports = {key: model.report for key, model in models.items() if model.report}
 
@@ -155,6 +159,12 @@ class TFLiteConverter:
             path = Path(folder, "model.tflite")
             save_signatures(models, path, weights=weights)
             return path.read_bytes()
+
+    def _fixed_batch(self, model: Model) -> int:
+        """A Sequential without an Input keeps the batch size that it was first trained with. Only
+        in Keras is the first axis sure to be a batch."""
+        sizes = {port.shape[0] for port in model.inputs if port.shape}
+        return sizes.pop() if self._is_keras and len(sizes) == 1 else 1
 
     def _quantize_options(self) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in _QUANTIZE_OPTIONS}

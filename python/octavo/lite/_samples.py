@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,12 @@ from octavo._errors import InputError
 _FEWEST_CHECKED = 16
 
 
-def _copy(sample: Any) -> Any:
-    """A generator may use its arrays again."""
+def _each_array(function: Callable[[Any], Any], sample: Any) -> Any:
     if isinstance(sample, Mapping):
-        return {name: np.array(value) for name, value in sample.items()}
+        return {name: function(value) for name, value in sample.items()}
     if isinstance(sample, list | tuple):
-        return [np.array(value) for value in sample]
-    return np.array(sample)
+        return [function(value) for value in sample]
+    return function(sample)
 
 
 class Samples:
@@ -30,7 +29,8 @@ class Samples:
     So none is held out: the check uses some of the same, spread over them.
     """
 
-    def __init__(self, dataset: Any, key: str, keys: Sequence[str]) -> None:
+    def __init__(self, dataset: Any, key: str, keys: Sequence[str], batch: int) -> None:
+        """Single samples are repeated to fill `batch`, if it is more than 1."""
         if isinstance(dataset, str | os.PathLike):
             raise InputError(
                 f"expected representative_dataset to give samples, found the path '{dataset}'; "
@@ -39,6 +39,7 @@ class Samples:
         self._dataset = dataset
         self._key = key
         self._keys = keys
+        self._batch = batch
         self._kept: list[Any] = []
 
     def _own(self) -> Iterator[Any]:
@@ -63,14 +64,18 @@ class Samples:
                     "of inputs by itself, without labels"
                 )
             if key == self._key:
-                yield sample
+                yield _each_array(self._filled, sample) if self._batch > 1 else sample
+
+    def _filled(self, array: Any) -> Any:
+        return np.repeat(array, self._batch, 0) if np.shape(array)[:1] == (1,) else array
 
     def all(self) -> Iterator[Any]:
         self._kept, stride = [], 1
         for index, sample in enumerate(self._own()):
             yield sample
             if index % stride == 0:
-                self._kept.append(_copy(sample))
+                # A generator may use its arrays again.
+                self._kept.append(_each_array(np.array, sample))
             if len(self._kept) == 2 * _FEWEST_CHECKED:
                 del self._kept[1::2]
                 stride *= 2
