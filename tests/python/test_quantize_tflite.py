@@ -44,6 +44,7 @@ MIDDLES = {
     "hard swish": [node("HardSwish", "a", "b")],
     "gelu": [node("Gelu", "a", "b")],
     "mish": [node("Mish", "a", "b")],
+    "root": [node("Abs", "a", "m"), node("Add", "m half", "n"), node("Sqrt", "n", "b")],
     "tanh": [node("Tanh", "a", "b")],
     "negated half": [node("Abs", "a", "m"), node("Neg", "m", "n"), node("Div", "n two", "b")],
     "residual": [SIDE, node("Add", "a side", "s"), node("Relu", "s", "b")],
@@ -82,8 +83,8 @@ MIDDLES = {
     "layer norm": [node("LayerNormalization", "a row row", "b")],
     "instance norm": [node("InstanceNormalization", "a row row", "b")],
 }
-NOT_IN_MICRO = {"gelu", "mish"}
-NOT_IN_INT16 = {"selu", "gelu", "mish", "layer norm", "instance norm"}
+NOT_IN_MICRO = {"gelu", "mish", "root"}
+NOT_IN_INT16 = {"selu", "gelu", "mish", "root", "layer norm", "instance norm"}
 
 
 def save(folder, nodes, weights=None, shape=SHAPE, rank=4):

@@ -85,11 +85,11 @@ Target tflite_target() {
           "Resize"});
   assign(target, Role::Blends, {"AveragePool"});
   assign(target, Role::Joins, {"Concat", "Max", "Min", "Select"});
-  assign(
-      target, Role::Computes,
-      {"Add",      "Sub",       "Mul",   "MatMul",     "ReduceMean", "ReduceSum", "Relu",    "Clip",
-       "Abs",      "LeakyRelu", "Prelu", "Elu",        "HardSwish",  "Gelu",      "Sigmoid", "Tanh",
-       "GeluTanh", "Exp",       "Log",   "Reciprocal", "Softmax",    "LogSoftmax"});
+  assign(target, Role::Computes,
+         {"Add",       "Sub",        "Mul",     "MatMul",     "ReduceMean", "ReduceSum",
+          "Relu",      "Clip",       "Abs",     "LeakyRelu",  "Prelu",      "Elu",
+          "HardSwish", "Gelu",       "Sigmoid", "Tanh",       "GeluTanh",   "Exp",
+          "Log",       "Reciprocal", "Softmax", "LogSoftmax", "Sqrt"});
   assign(target, Role::Ranks, {"ArgMax", "ArgMin"});
   return target;
 }
@@ -97,7 +97,7 @@ Target tflite_target() {
 Target micro_target() {
   Target target = tflite_target();
   target.name = "tflite-micro";
-  forbid(target, {"Exp", "Log", "Gelu", "GeluTanh", "Tile"});
+  forbid(target, {"Exp", "Log", "Sqrt", "Gelu", "GeluTanh", "Tile"});
   return target;
 }
 
@@ -109,7 +109,7 @@ Target widened(Target target) {
   target.weight_pair_max = Target().weight_pair_max;
   for (auto& [op, affine] : target.fixed_outputs) affine = {0x1p-15F, 0};
   if (!target.integer_operators) return target;
-  forbid(target, {"Elu", "Gelu", "GeluTanh", "HardSwish", "Prelu", "Log", "Reciprocal",
+  forbid(target, {"Elu", "Gelu", "GeluTanh", "HardSwish", "Prelu", "Log", "Sqrt", "Reciprocal",
                   "LogSoftmax", "ArgMax", "ArgMin", "DepthToSpace", "SpaceToDepth"});
   if (target.name == "tflite-micro") forbid(target, {"ReduceMax", "ReduceMin", "GatherNd"});
   return target;

@@ -106,7 +106,7 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {SIN,                          "1------", "m------", {109}},
     {SOFTMAX,                      "1213---", "mm-m---", {105, 114, 203}},
     {SPACE_TO_DEPTH,               "121-11-", "mm-----", {105, 114}},
-    {SQRT,                         "1------", "m------", {110}},
+    {SQRT,                         "12-----", "m------", {110, 221}},
     {SQUARED_DIFFERENCE,           "12-----", "mm-----", {113, 205}, 4},
     {SQUEEZE,                      "1111111", "mmmmmmm", {106}, 8},
     {STRIDED_SLICE,                "1211113", "mm-mm-m", {106, 114, 201, 202}, 5},
