@@ -162,12 +162,12 @@ def test_trained_ranges_become_scales_and_zero_points(freeze, tmp_path):
         if node.op_type == "DequantizeLinear"
     }
     _, scale, zero_point = found[False]
-    assert (scale, zero_point) == (pytest.approx(5.1 / 255), 50 - 128)
+    assert (scale, zero_point) == (pytest.approx(5.1 / 255), 50)  # As uint8, in ONNX.
     integers, scales, zero_points = found[True]
-    assert integers.dtype == np.int8
-    assert np.abs(integers).max() == 127
+    assert integers.dtype == np.uint8
+    assert np.abs(integers.astype(int) - 128).max() == 127
     np.testing.assert_allclose(scales, ends / 127, 1e-6)
-    assert not zero_points.any()
+    assert (zero_points == 128).all()
 
 
 REFUSALS = {

@@ -32,8 +32,8 @@ NOT_IN_LITERT = {
     "int16": {"max volume", "max dilated", "pixel shuffle", "linear", "linear corners"},
 }
 NOT_IN_MICRO = {
-    "int8": {"tile"},
-    "int16": {"tile", "linear asymmetric", "reflect", "edge", "wrap"}
+    "int8": set(),
+    "int16": {"linear asymmetric", "reflect", "edge", "wrap"}
     | {"gather from the end", "nearest ceil", "many axes"},
 }
 
