@@ -201,6 +201,15 @@ TEST(Tflite, EqualizesChannelsThroughEveryOpThatKeepsAFactor) {
   }
 }
 
+TEST(Tflite, FastEffortEqualizesOnlyToReachTheFloor) {
+  const Net model = with_uneven_channels([](Net& net, ValueId x) { return net.relu("relu", x); });
+  Options options = lite(true);
+  options.effort = Effort::Fast;
+  EXPECT_GT(run(model, options).report.check.worst_sqnr(), 28);
+  options.min_sqnr = 0;
+  EXPECT_LT(run(model, options).report.check.worst_sqnr(), 15);
+}
+
 TEST(Tflite, EqualizesAResultThatGoesOnInFloat) {
   Net net;
   const Tensor uneven = Tensor::of<float>({2, 2}, {1000, 0, 0, 1});

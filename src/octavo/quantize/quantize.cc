@@ -67,12 +67,20 @@ Graph admit(const Graph& source, const Options& options) {
   return graph;
 }
 
-/// One call of `quantize`, from calibration on.
+/// What is done beyond choosing ranges.
+enum class Recovery : uint8_t {
+  None,
+  Quick,  ///< Equalization and bias correction, with no trials.
+  Full,
+};
+
+/// One attempt of `quantize`, from calibration on.
 class Quantizer {
  public:
-  Quantizer(const Graph& graph, const Options& options, const data::Samples& calibration,
-            const Job& job)
+  Quantizer(const Graph& graph, const Options& options, Recovery recovery,
+            const data::Samples& calibration, const Job& job)
       : options_(options),
+        recovery_(recovery),
         target_(find_target(options.target, options.activations)),
         demands_(demands_of(options)),
         job_(job),
@@ -102,11 +110,12 @@ class Quantizer {
   }
 
   void choose_tuning(const data::Samples& calibration) {
-    tuning_ = {methods().front(), target_.integer_operators};
-    if (options_.effort == Effort::Full) tune(calibration);
+    tuning_ = {methods().front(), recovery_ == Recovery::Quick};
+    if (recovery_ == Recovery::Full) tune(calibration);
   }
 
-  Result check(const data::Samples& samples, Labels labels) {
+  /// Nothing if the result is below the floor and recovery, which costs no float layer, is untried.
+  std::optional<Result> check(const data::Samples& samples, Labels labels) {
     Comparison comparison(&*reference_, samples, labels);
     const auto build_and_check = [&] {
       Result result{build(placement_)};
@@ -118,6 +127,7 @@ class Quantizer {
     };
     Result result = build_and_check();
     if (!passes(result.report.check)) {
+      if (recovery_ == Recovery::None && target_.integer_operators) return std::nullopt;
       result.graph = {};
       fall_back(describe_shortfall(result.report.check, options_.min_sqnr), samples, comparison);
       result = build_and_check();
@@ -130,10 +140,12 @@ class Quantizer {
 
  private:
   std::optional<Graph> with_equal_channels(const Graph& graph, const data::Samples& samples) const {
-    if (!target_.integer_operators || target_.is_wide() || first_with_scale(graph) != nullptr)
+    if (recovery_ == Recovery::None || !target_.integer_operators || target_.is_wide() ||
+        first_with_scale(graph) != nullptr) {
       return std::nullopt;
+    }
     const NodeSet in_float = FloatNodes(graph, target_, options_.keep_float).nodes();
-    const int64_t count = options_.effort == Effort::Fast ? 16 : 64;
+    const int64_t count = recovery_ == Recovery::Quick ? 16 : 64;
     return equalize(graph, place(graph, target_, in_float, demands_),
                     *data::subset(samples, data::spread(samples.size(), count)), job_);
   }
@@ -157,8 +169,7 @@ class Quantizer {
     probes_ = add_probes(instrumented, placement_,
                          minds_output_parts() ? OutputParts::values(graph_) : std::set<ValueId>());
     Taps taps = add_taps(instrumented);
-    if (options_.effort == Effort::Full || target_.integer_operators)
-      add_mean_probes(instrumented, placement_, probes_);
+    if (recovery_ != Recovery::None) add_mean_probes(instrumented, placement_, probes_);
     return {std::move(taps), compile_for(instrumented, {.device = job_.device})};
   }
 
@@ -274,6 +285,7 @@ class Quantizer {
   }
 
   const Options& options_;
+  Recovery recovery_;
   const Target& target_;
   Demands demands_;
   Job job_;
@@ -301,20 +313,27 @@ Result quantize(const Graph& graph, const data::Samples& samples, const data::Sa
   const PreparedSamples all(samples, prepared);
   const auto calibration = data::subset(all, split.calibration);
   const Job job{pool, progress, device};
-  std::optional<Quantizer> quantizer(std::in_place, prepared, options, *calibration, job);
-  if (std::optional<Graph> with_parts = quantizer->settle_outputs()) {
-    quantizer.reset();
-    prepared = *std::move(with_parts);
-    quantizer.emplace(prepared, options, *calibration, job);
-  }
-  quantizer->choose_tuning(*calibration);
-  if (eval_samples != nullptr)
-    return quantizer->check(PreparedSamples(*eval_samples, prepared), Labels::Score);
-  const auto held_out =
-      data::subset(all, split.held_out.empty() ? split.calibration : split.held_out);
-  Result result = quantizer->check(*held_out, Labels::Ignore);
-  result.report.check_held_out = !split.held_out.empty();
-  return result;
+  const auto attempt = [&](Recovery recovery) {
+    std::optional<Quantizer> quantizer(std::in_place, prepared, options, recovery, *calibration,
+                                       job);
+    if (std::optional<Graph> with_parts = quantizer->settle_outputs()) {
+      quantizer.reset();
+      prepared = *std::move(with_parts);
+      quantizer.emplace(prepared, options, recovery, *calibration, job);
+    }
+    quantizer->choose_tuning(*calibration);
+    if (eval_samples != nullptr) {
+      return quantizer->check(PreparedSamples(*eval_samples, prepared), Labels::Score);
+    }
+    const auto held_out =
+        data::subset(all, split.held_out.empty() ? split.calibration : split.held_out);
+    return quantizer->check(*held_out, Labels::Ignore);
+  };
+  std::optional<Result> result =
+      attempt(options.effort == Effort::Full ? Recovery::Full : Recovery::None);
+  if (!result) result = attempt(Recovery::Quick);
+  result->report.check_held_out = eval_samples != nullptr || !split.held_out.empty();
+  return *std::move(result);
 }
 
 }  // namespace octavo::quantizer
