@@ -175,6 +175,22 @@ def test_convert_refuses_what_it_cannot_honour(classifier, tmp_path, monkeypatch
     assert not list(tmp_path.iterdir())
 
 
+def test_a_trained_model_that_ends_in_a_softmax_takes_integer_outputs(tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec([None, 6])], autograph=False)
+    def classify(x):
+        fake = tf.quantization.fake_quant_with_min_max_args
+        weights = fake(normal(6, 4, scale=0.3), -1, 1, narrow_range=True)
+        return tf.nn.softmax(fake(fake(x, -4, 4) @ weights, -6, 6))
+
+    trained, path, x = tmp_path / "trained.tflite", tmp_path / "int8.tflite", normal(9, 6)
+    octavo.load(classify).save(trained)
+    run_command("convert", trained, "--io", "int8", "-o", path)
+    inputs, outputs = ports(path)
+    assert outputs["output_0"]["quantization"] == (1 / 256, -128)
+    found = run_litert(path, {"x": to_stored(x, inputs["x"])})["output_0"]
+    assert sqnr(to_real(found, outputs["output_0"]), classify(x)) > 30
+
+
 def test_a_mean_with_a_very_fine_step_runs_in_onnx_runtime(tmp_path):
     @tf.function(input_signature=[tf.TensorSpec([1, 4, 4, 3])], autograph=False)
     def pooled(x):

@@ -1,11 +1,13 @@
 #include "octavo/model.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "octavo/api/layers.h"
 #include "octavo/ir/text.h"
 #include "octavo/ir/verify.h"
 #include "octavo/quantize/border.h"
+#include "octavo/quantize/fixed_scales.h"
 
 namespace octavo {
 namespace {
@@ -35,7 +37,16 @@ std::map<std::string, PortScale> Model::output_scales() const {
 
 Model Model::with_io(quantizer::Io inputs, quantizer::Io outputs) const {
   require_supported(*graph_);
-  return Model(quantizer::with_io(*graph_, inputs, outputs), report_);
+  const quantizer::Target& tflite = quantizer::find_target("tflite");
+  const auto has_natural_range = [&](const Port& output) {
+    const Node* last = graph_->producer(output.value);
+    return last != nullptr && tflite.fixed_outputs.contains(op_name(last->op));
+  };
+  const bool in_bytes = outputs == quantizer::Io::Int8 || outputs == quantizer::Io::UInt8;
+  const Graph scaled = in_bytes && std::ranges::any_of(graph_->outputs(), has_natural_range)
+                           ? quantizer::with_fixed_scales(*graph_, tflite)
+                           : *graph_;
+  return Model(quantizer::with_io(scaled, inputs, outputs), report_);
 }
 
 std::vector<Layer> Model::layers() const { return list_layers(*graph_); }
