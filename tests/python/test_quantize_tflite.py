@@ -131,7 +131,7 @@ def check(source, path, kernels, least):
 @pytest.mark.parametrize("name", MIDDLES)
 def test_default_is_close_to_the_float_model(tmp_path, name):
     source = between_layers(tmp_path, name)
-    check(source, quantize(source, effort="fast"), KERNELS, 27)
+    check(source, quantize(source), KERNELS, 27)
 
 
 @pytest.mark.parametrize("name", MIDDLES)
