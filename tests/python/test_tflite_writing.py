@@ -28,7 +28,7 @@ from written import assert_agrees, float_operators, run_as_written, write
 ALL_CASES = CASES | FIXED_CASES
 # For each type of activations, the cases that a target cannot make all integers.
 NOT_IN_LITERT = {
-    "int8": {"max volume"},
+    "int8": set(),
     "int16": {"max volume", "max dilated", "pixel shuffle", "linear", "linear corners"},
 }
 NOT_IN_MICRO = {
@@ -100,12 +100,15 @@ def test_scales_from_onnxruntime_are_kept(name, scheme, tmp_path):
 def steps_off(seed, folder):
     """For each kind of kernels, the greatest error of an op with random scales."""
     case, x, step = RandomScales(seed).apply(SINGLE_OPS[seed % len(SINGLE_OPS)])
+    # QUANTIZE passes through int32 before it saturates, at the inputs as at the result.
+    finest = min(case.weights.get(f"x{i}.scale", np.inf) for i in range(2))
+    x = np.clip(x, -(2.0**30) * finest, 2.0**30 * finest).astype(x.dtype)
     path = write(case.save(folder / "m.onnx"))
     oracle = onnx.load(folder / "m.onnx")
     oracle.graph.output.append(value("result", None))
     onnx.save(oracle, folder / "oracle.onnx")
     expected, real = run_as_written(folder / "oracle.onnx", {"x": x}).values()
-    # Float sums have their own error, and QUANTIZE passes through int32 before it saturates.
+    # Float sums have their own error.
     step += 1e-6 * np.abs(real).max()
     is_defined = np.abs(real) < 2.0**30 * case.weights["y.scale"]
     errors = {k: np.abs(run_litert(path, {"x": x}, k)["y"] - expected) / step for k in KERNELS}
@@ -160,7 +163,7 @@ def check_target(case, folder, target, activations):
 
 
 @pytest.mark.parametrize("activations", ["int8", "int16"])
-@pytest.mark.parametrize("name", [name for name in ALL_CASES if "conv volume" not in name])
+@pytest.mark.parametrize("name", [name for name in ALL_CASES if name != "deconv volume"])
 def test_our_targets_map_to_integer_operators(name, activations, tmp_path):
     case, target = ALL_CASES[name], "tflite-micro"
     if name in NOT_IN_LITERT[activations]:

@@ -7,8 +7,17 @@ from ai_edge_litert import schema_py_generated as schema
 
 import octavo
 from helpers import node, normal, save_model, value
-from litert import CODE_NAMES, KERNELS, interpreter, operator_names, ports, run_litert, unpack
-from writing_cases import CASES, FIXED_CASES, widened
+from litert import (
+    CODE_NAMES,
+    KERNELS,
+    interpreter,
+    operator_names,
+    ports,
+    run_litert,
+    to_real,
+    unpack,
+)
+from writing_cases import CASES, FIXED_CASES, Case, after_conv, widened
 from written import assert_agrees, float_operators, write
 
 
@@ -73,12 +82,109 @@ def test_an_open_batch_can_be_resized(classifier, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "transposes"),
-    [("conv halved", 2), ("residual", 2), ("flatten", 1), ("channel shuffle", 3)],
+    [
+        ("conv halved", 2),
+        ("residual", 2),
+        ("flatten", 1),
+        ("conv volume", 2),
+        ("pixel shuffle", 2),
+        ("channel shuffle", 2),
+        ("shuffle units", 2),
+        ("expanded gate", 2),
+    ],
 )
 def test_layouts_change_only_at_ports_and_activations_are_fused(name, transposes, tmp_path):
     names = operator_names(write((CASES | FIXED_CASES)[name].save(tmp_path / "m.onnx")))
     assert names.count("TRANSPOSE") == transposes
-    assert not {"RELU", "GATHER"} & set(names)
+    assert not {"RELU", "GATHER", "BROADCAST_TO", "CONV_3D"} & set(names)
+
+
+@pytest.mark.parametrize("io", ["float", "int8"])
+def test_a_group_norm_adds_no_transposes(io, tmp_path):
+    case = after_conv(
+        node("GroupNormalization", "map scale shift", "normal", num_groups=2),
+        node("Conv", "normal w", "y"),
+        scale=normal(8),
+        shift=normal(8, seed=1),
+        w=normal(4, 8, 1, 1),
+    )
+    model, x = case.save(tmp_path / "m.onnx", [0]), normal(*case.shape)
+    assert_agrees(write(model), model, {"x": x})
+    octavo.quantize(model, [x], target="tflite", io=io).save(tmp_path / "q.tflite")
+    for path in write(model), tmp_path / "q.tflite":
+        assert operator_names(path).count("TRANSPOSE") == 2
+
+
+def test_upsampling_an_open_size_needs_no_floats(tmp_path):
+    case = after_conv(
+        node("Resize", "map none twice", "y"), none=np.float32([]), twice=np.float32([1, 1, 2, 2])
+    )
+    model, path = case.save(tmp_path / "m.onnx", [0, 2, 3]), tmp_path / "q.tflite"
+    octavo.quantize(model, [normal(*case.shape)], target="tflite", io="int8").save(path)
+    assert not float_operators(path)
+    assert run_litert(path, {"x": np.zeros((1, 3, 4, 7), np.int8)})["y"].shape == (1, 8, 8, 14)
+
+
+def test_sizes_that_no_operator_reads_are_not_computed(tmp_path):
+    nodes = [
+        node("Shape", "map", "leading", end=2),
+        node("Concat", "leading size", "sizes", axis=0),
+        node("Resize", "map none none sizes", "y", mode="linear"),
+    ]
+    case = after_conv(*nodes, none=np.float32([]), size=[12, 10])
+    model = case.save(tmp_path / "m.onnx", [0])
+    assert_agrees(write(model), model, {"x": normal(3, 3, 6, 5)})
+    assert "SHAPE" not in operator_names(write(model))
+
+
+def test_a_unit_vector_can_be_an_integer_output(source, tmp_path):
+    nodes = [
+        node("MatMul", "x w", "row"),
+        node("ReduceL2", "row", "length", axes=[1]),
+        node("Clip", "length least", "safe"),
+        node("Div", "row safe", "y"),
+    ]
+    x, w, path = normal(8, 30), normal(30, 40, seed=1), tmp_path / "q.tflite"
+    model = source(nodes, {"x": x}, w=w, least=np.float32(1e-12))
+    octavo.quantize(model, [x], target="tflite", output_type="int8").save(path)
+    found = to_real(run_litert(path, {"x": x})["y"], ports(path)[1]["y"])
+    np.testing.assert_allclose(found, x @ w / np.linalg.norm(x @ w, axis=1)[:, None], 0, 0.02)
+
+
+@pytest.mark.parametrize(("stride", "is_gathered"), [(6, False), (3, True)])
+def test_a_gather_of_everything_is_a_reshape(stride, is_gathered, tmp_path):
+    """PyTorch's exporter spells as_strided so."""
+    nodes = [
+        node("Shape", "x", "sizes"),
+        node("Gather", "sizes zero", "batch"),
+        node("Range", "zero batch one", "items"),
+        node("Mul", "items stride", "starts"),
+        node("Unsqueeze", "starts second", "column"),
+        node("Add", "column row", "places"),
+        node("Reshape", "x flat", "vector"),
+        node("Gather", "vector places", "y"),
+    ]
+    numbers = {"zero": 0, "one": 1, "stride": stride, "second": [1], "flat": [-1]}
+    case = Case((4, 2, 3), nodes, numbers | {"row": np.arange(6)[None]})
+    model = case.save(tmp_path / "m.onnx", [0])
+    assert_agrees(write(model), model, {"x": normal(*case.shape)})
+    assert ("RANGE" in operator_names(write(model))) == is_gathered
+
+
+def test_pads_that_are_computed_as_pytorch_does_keep_the_channels_fixed(tmp_path):
+    nodes = [
+        node("Shape", "map", "size", start=2),
+        node("Concat", "size zeros", "listed", axis=0),
+        node("Reshape", "listed pairs", "matrix"),
+        node("Slice", "matrix back far zero back", "flipped"),
+        node("Transpose", "flipped", "sides"),
+        node("Reshape", "sides back", "pads"),
+        node("Pad", "map pads", "y"),
+    ]
+    case = after_conv(*nodes, zeros=[0] * 6, pairs=[-1, 2], back=[-1], far=[-99], zero=[0])
+    model = case.save(tmp_path / "m.onnx", [2, 3])
+    assert octavo.load(model).outputs[0].shape[:2] == (2, 8)
+    assert_agrees(write(model), model, {"x": normal(2, 3, 4, 7)})
 
 
 def test_xnnpack_takes_a_whole_quantized_network(classifier, classifier_samples, tmp_path):
@@ -111,7 +217,6 @@ def test_buffers_are_aligned_stored_once_and_the_same_each_time(source):
         ("conv valid", "fp16", "DEQUANTIZE", 3, "1.15.0"),
         ("conv grouped", None, "CONV_2D", 6, "2.9.0"),
         ("conv depthwise doubling", None, "DEPTHWISE_CONV_2D", 2, "1.12.0"),
-        ("conv volume", None, "CONV_3D", 1, "2.6.0"),
         ("dense", "int8", "FULLY_CONNECTED", 12, "2.17.0"),
         ("dense tokens", None, "FULLY_CONNECTED", 5, "2.0.0"),
     ],
@@ -263,6 +368,48 @@ def test_integers_that_are_read_with_other_scales_or_none(source):
         nodes, MAP, outputs, s=STEP, finer=STEP / 2, u=np.uint8(120), other=np.uint8(131)
     )
     assert_agrees(write(model), model, MAP)
+
+
+@pytest.mark.parametrize("low", ["", "least"])
+def test_a_range_of_seven_bits_stays_on_integers(low, source):
+    """PyTorch's fake quantization with reduce_range clips between Quantize and Dequantize."""
+    clip = node("Clip", "q", "clipped")
+    clip.input.extend([low, "most"])
+    nodes = [
+        *qdq("x", "a", "s z"),
+        *quantized_layer("a", "sum"),
+        node("QuantizeLinear", "sum s middle", "q"),
+        clip,
+        node("DequantizeLinear", "clipped s middle", "y"),
+    ]
+    bounds = {"least": np.uint8(100), "middle": np.uint8(120), "most": np.uint8(127)}
+    model = source(nodes, MAP, **LAYER, **bounds)
+    path = write(model)
+    assert_agrees(path, model, MAP, 1.01 * STEP)
+    assert run_litert(path, MAP)["y"].max() == pytest.approx(7 * STEP)
+    assert not float_operators(path)
+    assert not {"CAST", low or "MINIMUM"} & set(operator_names(path))
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(1 / 6, 0.5), (0.9, -0.2)])
+def test_a_hard_sigmoid_between_scales_stays_on_integers(alpha, beta, source):
+    gate = node("HardSigmoid", "a", "gate", alpha=alpha, beta=beta)
+    nodes = [*qdq("x", "a", "s z"), gate, *qdq("gate", "y", "part none")]
+    model = source(nodes, MAP, **LAYER, part=np.float32(1 / 255), none=np.uint8(0))
+    assert_agrees(write(model), model, MAP, 1.01 / 255)
+    assert not float_operators(write(model))
+
+
+def test_quantized_integers_are_interpolated(source):
+    """ONNX Runtime's QOperator files resize them with no Dequantize between."""
+    nodes = [
+        node("QuantizeLinear", "x s z", "q"),
+        node("Resize", "q none twice", "large", mode="linear"),
+        node("DequantizeLinear", "large s z", "y"),
+    ]
+    model = source(nodes, MAP, **LAYER, none=np.float32([]), twice=np.float32([1, 1, 2, 2]))
+    assert_agrees(write(model), model, MAP, 1.01 * STEP)
+    assert not float_operators(write(model))
 
 
 def test_uint8_ports_are_int8_inside(source):

@@ -63,6 +63,15 @@ def after_conv(*nodes, integer=True, **weights):
     return Case((2, 3, 6, 5), [first, *nodes], weights, integer)
 
 
+def shuffle(x, y):
+    """ShuffleNet's, given the shapes 'split' and 'whole'."""
+    return [
+        node("Reshape", f"{x} split", f"{y}.groups"),
+        node("Transpose", f"{y}.groups", f"{y}.mixed", perm=[0, 2, 1, 3, 4]),
+        node("Reshape", f"{y}.mixed whole", y),
+    ]
+
+
 def with_layer(case):
     """The case behind a layer that changes nothing, if it has no weights to quantize."""
     if case.nodes[0].op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
@@ -170,8 +179,10 @@ CASES = {
     "conv depthwise": conv(MAP, 4, 3, 3, group=4, **HALVED),
     "conv depthwise doubling": conv(MAP, 8, 3, 2, group=4, dilations=[2, 1]),
     "conv line": conv(LINE, 6, 3, pads=[2, 0], dilations=[2]),
-    "conv volume": conv(VOLUME, 6, 3, 2, 3, pads=[1, 0, 2] * 2, strides=[2, 1, 3], integer=False),
-    "conv volume grouped": conv(VOLUME, 6, 3, 3, 3, pads=[1] * 6, group=2, integer=False),
+    "conv volume": conv(VOLUME, 6, 3, 2, 3, pads=[1, 0, 2] * 2, strides=[2, 1, 3]),
+    "conv volume grouped": conv(VOLUME, 6, 3, 3, 3, pads=[1] * 6, group=2),
+    "conv volume depthwise": conv(VOLUME, 4, 2, 1, 3, dilations=[3, 1, 1], group=4),
+    "conv volume same": conv(VOLUME, 6, 4, 1, 1, auto_pad="SAME_UPPER", strides=[3, 1, 2]),
     "deconv full": deconv(MAP, 6, 3, 2, strides=[2, 3]),
     "deconv same": deconv(MAP, 6, 4, 4, **HALVED),
     "deconv cut": deconv(MAP, 6, 3, 3, output_padding=[1, 1], **HALVED),
@@ -224,6 +235,12 @@ CASES = {
         node("Tanh", "map", "t"), node("Add", "map t", "sum"), node("Relu", "sum", "y")
     ),
     "gate": after_conv(node("GlobalAveragePool", "map", "mean"), node("Mul", "map mean", "y")),
+    "expanded gate": after_conv(
+        node("GlobalAveragePool", "map", "mean"),
+        node("Shape", "map", "sizes"),
+        node("Expand", "mean sizes", "wide"),
+        node("Mul", "wide map", "y"),
+    ),
     "join": after_conv(node("Sigmoid", "map", "s"), node("Concat", "s map", "y", axis=1)),
     "pixel shuffle": after_conv(node("DepthToSpace", "map", "y", blocksize=2, mode="CRD")),
     "reflect": single("Pad", MAP, [0, 0, 2, 1, 0, 0, 3, 0], mode="reflect"),
@@ -281,12 +298,35 @@ FIXED_CASES = {
         node("Flatten", "map", "flat"), node("Gemm", "flat w", "y"), w=normal(240, 7)
     ),
     "channel shuffle": after_conv(
-        node("Reshape", "map split", "groups"),
-        node("Transpose", "groups", "mixed", perm=[0, 2, 1, 3, 4]),
-        node("Reshape", "mixed whole", "shuffled"),
+        *shuffle("map", "shuffled"),
         node("Conv", "shuffled w", "y"),
         split=[2, 2, 4, 6, 5],
         whole=[2, 8, 6, 5],
         w=normal(4, 8, 1, 1),
+    ),
+    "shuffle units": after_conv(
+        *shuffle("map", "once"),
+        node("Split", "once", "kept changed", axis=1, num_outputs=2),
+        node("Conv", "changed w", "new"),
+        node("Concat", "kept new", "joined", axis=1),
+        *shuffle("joined", "twice"),
+        node("Conv", "twice each b", "filtered", group=8),
+        node("PRelu", "filtered slope", "bent"),
+        node("Conv", "bent last", "y"),
+        split=[2, 2, 4, 6, 5],
+        whole=[2, 8, 6, 5],
+        w=normal(4, 4, 1, 1, scale=0.4),
+        each=normal(8, 1, 2, 2, scale=0.4),
+        b=normal(8),
+        slope=normal(8, 1, 1, scale=0.3),
+        last=normal(3, 8, 1, 1),
+    ),
+    "windows": Case(
+        (1, 4, 6, 3),
+        [
+            node("Reshape", "x split", "blocks"),
+            node("Transpose", "blocks", "y", perm=[0, 3, 1, 5, 2, 4]),
+        ],
+        {"split": [1, 2, 2, 3, 2, 3]},
     ),
 }

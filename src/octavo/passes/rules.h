@@ -15,6 +15,10 @@ Replacement drop_empty_parts(Rewriter& rewriter, const Node& node);
 Replacement merge_reshapes(Rewriter& rewriter, const Node& node);
 /// Expand(x, computed sizes) -> Expand(x, c)
 Replacement fix_expand_target(Rewriter& rewriter, const Node& node);
+/// x + Expand(y) -> x + y if that has the same shape, and likewise for any Binary
+Replacement drop_expand(Rewriter& rewriter, const Node& node);
+/// A vector of sizes that is rearranged as a matrix, as PyTorch's pads are -> Gather(vector, c)
+Replacement gather_sizes(Rewriter& rewriter, const Node& node);
 /// Transpose(Transpose(x)) -> Transpose(x)
 Replacement merge_transposes(Rewriter& rewriter, const Node& node);
 /// Transpose(x) that only moves axes of size 1 -> Reshape(x)

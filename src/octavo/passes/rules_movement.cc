@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <ranges>
 
 #include "octavo/base/error.h"
 #include "octavo/passes/axes.h"
@@ -131,6 +132,52 @@ Replacement fix_expand_target(Rewriter& rewriter, const Node& node) {
   }
   if (std::ranges::count(target, kOpen) > 0) return {};
   return rewriter.add(op::Expand{}, {node.inputs[0], rewriter.ints(target)});
+}
+
+Replacement drop_expand(Rewriter& rewriter, const Node& node) {
+  if (!node.is<op::Binary>()) return {};
+  const Graph& graph = rewriter.graph();
+  for (const int operand : {1, 0}) {
+    const Node* expand = graph.produced_by<op::Expand>(node.inputs[operand]);
+    if (expand == nullptr ||
+        !same(graph.fact(node.inputs[1 - operand]).dims, graph.fact(node.output()).dims)) {
+      continue;
+    }
+    std::vector<ValueId> inputs = node.inputs;
+    inputs[operand] = expand->inputs[0];
+    return rewriter.add(node.op, inputs);
+  }
+  return {};
+}
+
+Replacement gather_sizes(Rewriter& rewriter, const Node& node) {
+  constexpr int64_t kLongest = 16;
+  const Graph& graph = rewriter.graph();
+  const Fact& result = graph.fact(node.output());
+  if (!node.is<op::Reshape>() || result.dtype != DType::Int64 || result.rank() != 1) return {};
+  const auto is_constant = [&](ValueId value) { return graph.constant(value) != nullptr; };
+  std::vector<const Node*> path;
+  ValueId vector = node.output();
+  do {
+    const Node* step = graph.producer(vector);
+    if (step == nullptr || !step->is<op::Reshape, op::Slice, op::Transpose>() ||
+        !std::ranges::all_of(std::span(step->inputs).subspan(1), is_constant)) {
+      return {};
+    }
+    path.push_back(step);
+    vector = step->inputs[0];
+  } while (graph.fact(vector).rank() != 1);
+  const int64_t length = graph.fact(vector).shape()[0];
+  if (length < 1 || length > kLongest) return {};
+  std::vector<int64_t> positions(length);
+  std::iota(positions.begin(), positions.end(), 0);
+  ValueId taken = rewriter.ints(positions);
+  for (const Node* step : std::views::reverse(path)) {
+    std::vector<ValueId> inputs = step->inputs;
+    inputs[0] = taken;
+    taken = rewriter.add(step->op, inputs);
+  }
+  return rewriter.add(op::Gather{}, {vector, taken});
 }
 
 Replacement merge_transposes(Rewriter& rewriter, const Node& node) {

@@ -42,6 +42,8 @@ constexpr auto kRules = std::to_array<Rule>({
     rules::pool_as_reduce,
     rules::merge_reshapes,
     rules::fix_expand_target,
+    rules::drop_expand,
+    rules::gather_sizes,
     rules::merge_transposes,
     rules::transpose_as_reshape,
     merge_float_duplicates,

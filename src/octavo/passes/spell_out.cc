@@ -87,10 +87,11 @@ class Speller : public GraphCopier {
       std::iota(axes.begin(), axes.end(), first ? 2 : 1);
       normal = normalize(x, axes, op.epsilon);
     } else {
+      // Channels and pixels stay apart, so that either can be stored first.
+      const int64_t members = fact(inputs[1]).shape()[0] / op.groups;
       const ValueId grouped =
-          first ? reshape(x, {0, op.groups, -1})
-                : reshape(x, {0, -1, op.groups, fact(inputs[1]).shape()[0] / op.groups});
-      normal = normalize(grouped, first ? std::vector{2} : std::vector{1, 3}, op.epsilon);
+          first ? reshape(x, {0, op.groups, members, -1}) : reshape(x, {0, -1, op.groups, members});
+      normal = normalize(grouped, {first ? 2 : 1, 3}, op.epsilon);
       normal = add(op::Reshape{}, {normal, sizes_of(x)});
     }
     return scale_and_shift(normal, inputs, first ? rank - 2 : 0);

@@ -45,8 +45,8 @@ std::string why_float(const Graph& graph, const Node& layer, const Target& targe
   if (layer.inputs.size() > 2 && graph.constant(layer.inputs[2]) == nullptr) {
     return "its bias is not constant";
   }
-  if (target.integer_operators && weights->rank() > 4) {
-    return "TFLite has no integer convolution over three axes";
+  if (target.integer_operators && layer.is<op::ConvTranspose>() && weights->rank() > 4) {
+    return "TFLite has no integer transposed convolution over three axes";
   }
   return "";
 }

@@ -80,7 +80,12 @@ std::vector<Role> roles_of(const Graph& graph, const Target& target) {
     if (node.is<op::Pad>()) role = role_of_pad(graph, node);
     if (const auto* resize = node.as<op::Resize>()) role = role_of_resize(*resize);
     if (node.is<op::MatMul>() && node.inputs.size() > 2) role = Role::Float;
-    if (node.is<op::Pool>() && node.as<op::Pool>()->window.rank() > 2) role = Role::Float;
+    // A pool over three axes is two, with no scale between them. Only a maximum of bytes needs
+    // none.
+    if (node.is<op::Pool>() && node.as<op::Pool>()->window.rank() > 2 &&
+        (role == Role::Blends || target.is_wide())) {
+      role = Role::Float;
+    }
     if (as_unary(&node, UnaryKind::Reciprocal) == nullptr) continue;
     // Only the reciprocal of a root has an operator.
     const bool of_root = is_sole_root(graph, uses, node.inputs[0]);

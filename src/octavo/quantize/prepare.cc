@@ -92,6 +92,16 @@ Replacement as_product(Rewriter& rewriter, const Node& node) {
   return rewriter.binary(B::Mul, x, factor);
 }
 
+/// Max(Sqrt(y), c) -> Sqrt(Max(y, c * c)), so that dividing by a length takes one RSQRT
+Replacement limit_before_root(Rewriter& rewriter, const Node& node) {
+  const op::Unary* clip = as_unary(&node, U::Clip);
+  const Node* root = clip != nullptr ? rewriter.sole_producer(node.inputs[0]) : nullptr;
+  if (as_unary(root, U::Sqrt) == nullptr || clip->beta != HUGE_VALF || clip->alpha <= 0) return {};
+  const float least = clip->alpha * clip->alpha;
+  if (!std::isnormal(least)) return {};
+  return rewriter.unary(U::Sqrt, rewriter.unary(U::Clip, root->inputs[0], least, HUGE_VALF));
+}
+
 /// HardSwish and Prelu, in ops that have 16-bit operators.
 Replacement for_wide_activations(Rewriter& rewriter, const Node& node) {
   if (as_unary(&node, U::HardSwish) != nullptr) {
@@ -176,7 +186,7 @@ Graph prepare(const Graph& graph, const Target& target, const Demands& demands) 
                : result;
   }
   if (demands.strict) result = with_integer_forms(result, target);
-  std::vector<Rule> rules = {as_product};
+  std::vector<Rule> rules = {limit_before_root, as_product};
   if (target.is_wide()) rules.push_back(for_wide_activations);
   result = spell_out_functions(rewrite(result, rules), [&](const Node& node) {
     return !demands.strict && !has_fine_steps(node);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "octavo/formats/onnx/read/ops/ops.h"
+#include "octavo/passes/movers.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::onnx {
@@ -18,6 +19,21 @@ Resize legacy_resize(NodeReader& node) {
           Resize::Coordinates::Asymmetric, Resize::Rounding::Floor};
 }
 
+/// ONNX Runtime's QOperator files interpolate quantized tensors, and keep their scales.
+Term resized(Term x, const Resize& resize, Term target) {
+  const Graph& graph = x.builder().graph();
+  const Node* source = graph.producer(x.id());
+  while (source != nullptr && !moved_operands(*source).empty()) {
+    source = graph.producer(source->inputs[0]);
+  }
+  const auto* scales = source != nullptr ? source->as<op::Quantize>() : nullptr;
+  if (resize.interpolation == Interpolation::Nearest || scales == nullptr ||
+      !scales->per_tensor()) {
+    return x.apply(resize, {target});
+  }
+  return x.apply(op::Dequantize{*scales}).apply(resize, {target}).apply(*scales);
+}
+
 Terms upsample(NodeReader& node) {
   const Term scales =
       node.has("scales") ? node.constant(Tensor::vector(node.reals("scales"))) : node.input(1);
@@ -29,7 +45,7 @@ Term resize_of_opset_10(NodeReader& node) {
   Resize resize = legacy_resize(node);
   Term x = node.input(0);
   const Term scales = node.input(1);
-  if (resize.interpolation != Interpolation::Nearest) return x.apply(resize, {scales});
+  if (resize.interpolation != Interpolation::Nearest) return resized(x, resize, scales);
   for (const BinaryKind side : {BinaryKind::Max, BinaryKind::Min}) {
     const Term part = scales.binary(side, scales.like(1));
     resize.rounding = side == BinaryKind::Max ? Resize::Rounding::Floor : Resize::Rounding::Ceil;
@@ -104,7 +120,7 @@ Terms resize(NodeReader& node) {
       target.constant() == nullptr) {
     unsupported("align_corners with computed scales is ambiguous; give it sizes instead");
   }
-  return {node.input(0).apply(resize, {target})};
+  return {resized(node.input(0), resize, target)};
 }
 
 Terms grid_sample(NodeReader& node) {

@@ -26,7 +26,6 @@ Graph legalize(const Graph& graph) {
       fit_transpose,
       fit_slice,
       fit_pad,
-      fit_depth_to_space,
       avoid_gather,
       index_by_coordinates,
       clip_before_moving,
@@ -40,9 +39,13 @@ Graph legalize(const Graph& graph) {
       spell_local_response_norm,
   });
   require_supported(graph);
-  Graph result = convert_layout(spell_out_functions(graph), Layout::ChannelsLast);
+  Graph result = rewrite(graph, std::to_array<Rule>({clip_real_values, scale_hard_sigmoid}));
+  // A GroupNorm's formula is the shortest in the layout that the GroupNorm ends up in.
+  result = spell_out_functions(result, &Node::is<op::GroupNorm>);
+  result = spell_out_functions(convert_layout(result, Layout::ChannelsLast));
+  result = rewrite(absorb_channel_orders(move_data_as_integers(result)), kRules);
   // The second round moves the pads and reshapes that the first one added.
-  for (int round = 0; round < 2; ++round) result = rewrite(move_data_as_integers(result), kRules);
+  result = rewrite(move_data_as_integers(result), kRules);
   return result;
 }
 

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int kMostSlicedAxes = 5;
 constexpr int kMostTransposedAxes = 6;
+/// Of a TRANSPOSE in TFLite Micro.
+constexpr int kMostMicroAxes = 5;
 /// XNNPACK claims some operators of more axes than this, and then fails.
 constexpr int kMostDelegatedAxes = 6;
 
@@ -103,6 +105,40 @@ Replacement take_columns(Term x, const std::vector<int64_t>& indices) {
       .id();
 }
 
+/// Whether the value is 0, 1, 2... in the form of PyTorch's as_strided with an open batch:
+/// Range(0, n, 1) * k along the first axis, plus 0 to k - 1 along the others.
+bool counts_up(const Graph& graph, ValueId value) {
+  const Node* sum = graph.producer(value);
+  if (sum == nullptr || !is_binary(*sum, BinaryKind::Add)) return false;
+  const auto offsets = ints_of(graph, sum->inputs[1]);
+  const Node* column = graph.producer(sum->inputs[0]);
+  if (!offsets || column == nullptr || !is_reshaping(*column)) return false;
+  const Node* product = graph.producer(column->inputs[0]);
+  if (product == nullptr || !is_binary(*product, BinaryKind::Mul)) return false;
+  const Node* range = graph.produced_by<op::Range>(product->inputs[0]);
+  const Dims& dims = graph.fact(column->output()).dims;
+  const Shape row = graph.fact(sum->inputs[1]).shape();
+  return range != nullptr && !row.empty() && row.size() == dims.size() && row[0] == 1 &&
+         same(dims[0], graph.fact(range->output()).dims[0]) &&
+         std::ranges::all_of(std::span(dims).subspan(1),
+                             [](const Dim& size) { return size.is(1); }) &&
+         is_filled_with(graph, range->inputs[0], 0) && is_filled_with(graph, range->inputs[2], 1) &&
+         is_filled_with(graph, product->inputs[1], static_cast<double>(offsets->size())) &&
+         std::ranges::equal(*offsets, identity_permutation(static_cast<int>(offsets->size())));
+}
+
+/// A Gather of all of a vector, in its order -> Reshape
+Replacement gather_of_everything(Rewriter& rewriter, const Node& node) {
+  const Dims& dims = rewriter.fact(node.output()).dims;
+  Dim count = 1;
+  for (const Dim& size : dims) count = count * size;
+  if (!same(count, rewriter.fact(node.inputs[0]).dims[0]) ||
+      !counts_up(rewriter.graph(), node.inputs[1])) {
+    return {};
+  }
+  return reshaped(rewriter, node.inputs[0], dims);
+}
+
 }  // namespace
 
 std::optional<bool> mirrors_with_edge(const Graph& graph, const Node& node) {
@@ -174,10 +210,20 @@ Replacement merge_other_axes(Rewriter& rewriter, const Node& node) {
 
 Replacement fit_transpose(Rewriter& rewriter, const Node& node) {
   const auto* transpose = node.as<op::Transpose>();
-  if (transpose == nullptr || std::ssize(transpose->permutation) <= kMostTransposedAxes) return {};
+  if (transpose == nullptr || std::ssize(transpose->permutation) <= kMostMicroAxes) return {};
   Term x(rewriter, node.inputs[0]);
   const int rank = x.rank();
   const Permutation& wanted = transpose->permutation;
+  const auto unit = std::ranges::find_if(wanted, [&](int axis) { return x.dim(axis).is(1); });
+  if (unit != wanted.end()) {
+    Permutation others;
+    for (const int axis : wanted) {
+      if (axis != *unit) others.push_back(axis > *unit ? axis - 1 : axis);
+    }
+    const auto position = static_cast<int>(unit - wanted.begin());
+    return x.squeeze({*unit}).transpose(others).unsqueeze({position}).id();
+  }
+  if (rank <= kMostTransposedAxes) return {};
   std::vector<int> order = axis_range(0, rank);
   for (int to = 0; to < rank; ++to) {
     const auto from = static_cast<int>(std::ranges::find(order, wanted[to]) - order.begin());
@@ -276,9 +322,10 @@ Replacement avoid_gather(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::Gather>()) return {};
   const int axis = node.as<op::Gather>()->axis;
   const Term x(rewriter, node.inputs[0]);
+  if (x.rank() == 1) return gather_of_everything(rewriter, node);
   const auto indices = ints_of(rewriter.graph(), node.inputs[1]);
   const int index_rank = rewriter.fact(node.inputs[1]).rank();
-  if (!indices || index_rank > 1 || x.rank() < 2 || !x.dim(axis).is_constant()) return {};
+  if (!indices || index_rank > 1 || !x.dim(axis).is_constant()) return {};
   const int64_t size = x.dim(axis).constant();
   if (indices->size() == 1) {
     const int64_t index = op::resolve_index(indices->front(), size);

@@ -10,7 +10,7 @@ namespace octavo::tflite::writing {
 
 /// A Conv, ConvTranspose or Pool over one axis -> the same over two
 Replacement add_height(Rewriter& rewriter, const Node& node);
-/// Conv -> Conv with SAME padding, or Conv(Pad(x)) with none
+/// Conv -> Conv with SAME padding, or Conv(Pad(x)) with none, over two axes
 Replacement fit_conv(Rewriter& rewriter, const Node& node);
 /// ConvTranspose -> Slice(ConvTranspose), or a Conv of x with zeros between its pixels
 Replacement fit_conv_transpose(Rewriter& rewriter, const Node& node);
@@ -30,7 +30,7 @@ Replacement spell_grid_sample(Rewriter& rewriter, const Node& node);
 Replacement spell_sizes(Rewriter& rewriter, const Node& node);
 /// Softmax, Reduce, Concat or a dense layer of too many axes -> the same on a reshaped input
 Replacement merge_other_axes(Rewriter& rewriter, const Node& node);
-/// Transpose of too many axes -> one that moves a single axis, for each
+/// Transpose of too many axes -> one without its axes of size 1, or one for each axis that moves
 Replacement fit_transpose(Rewriter& rewriter, const Node& node);
 /// Slice -> Slices of few axes, with computed bounds given for all of them
 Replacement fit_slice(Rewriter& rewriter, const Node& node);
@@ -64,6 +64,18 @@ Replacement fit_softmax(Rewriter& rewriter, const Node& node);
 Replacement fit_arg_reduce(Rewriter& rewriter, const Node& node);
 /// LocalResponseNorm -> a formula. LiteRT's reference kernel leaves out the window's last channel.
 Replacement spell_local_response_norm(Rewriter& rewriter, const Node& node);
+
+// integers.cc
+
+/// Dequantize(Clip(q)), which is PyTorch's range of seven bits -> a saturating Quantize
+Replacement clip_real_values(Rewriter& rewriter, const Node& node);
+/// Quantize(HardSigmoid(Dequantize(q))) -> an integer product and an integer sum
+Replacement scale_hard_sigmoid(Rewriter& rewriter, const Node& node);
+
+// channels.cc
+
+/// Takes pixel shuffles and channel shuffles into the weights of the convolutions around them.
+Graph absorb_channel_orders(const Graph& graph);
 
 // What they share.
 

@@ -90,24 +90,38 @@ Term with_padding(Term x, const Window& window, Term fill) {
   return x.apply(op::Pad{}, {concat({concat(before), none, concat(after), none}), fill});
 }
 
+/// What the window's element `index` along one axis meets in x, which has its padding already.
+Term tap(Term x, const Window& window, int axis, int64_t index) {
+  const int64_t first = index * window.dilations[axis];
+  return every(x, axis + 1, first, first + 1 - window.extent(axis), window.strides[axis]);
+}
+
 Term apply_layer(Op op, const Terms& inputs) {
   return inputs[0].apply(std::move(op), {inputs.begin() + 1, inputs.end()});
 }
 
-Term conv_by_groups(op::Conv conv, const Terms& inputs) {
-  const int64_t groups = std::exchange(conv.groups, 1);
-  const int channels = inputs[0].rank() - 1;
-  const int64_t taken = fixed_size(inputs[1], 1);
-  const int64_t given = fixed_size(inputs[1], 0) / groups;
-  Terms parts;
-  for (int64_t group = 0; group < groups; ++group) {
-    Terms part = {inputs[0].slice(channels, group * taken, (group + 1) * taken)};
-    for (const Term& whole : std::span(inputs).subspan(1)) {
-      part.push_back(whole.slice(0, group * given, (group + 1) * given));
-    }
-    parts.push_back(apply_layer(conv, part));
-  }
-  return concat(parts, channels);
+/// A Conv over three axes as one over two, whose channels are the planes under the window. Unlike
+/// CONV_3D, that has groups, integer kernels, and XNNPACK.
+Term conv_by_planes(op::Conv conv, Terms inputs) {
+  const Term x = inputs[0];
+  const Shape weights = inputs[1].fact().shape();
+  const Term group = x.ints({weights[1]});
+  Term lines =
+      with_sizes(x, {x.sizes(0, 2), x.count(2, 4) * static_cast<double>(conv.groups), group});
+  const Window depth = as_reached(pick_axes(conv.window, {0, -1}), lines);
+  lines = with_padding(lines, depth, x.like(0));
+  Terms taps;
+  for (int64_t index = 0; index < depth.size[0]; ++index)
+    taps.push_back(tap(lines, depth, 0, index));
+  const Term stacked = concat(taps, 3);
+  const int64_t taken = weights[1] * weights[2];
+  inputs[0] =
+      with_sizes(stacked, {stacked.count(0, 2), x.sizes(2, 4), x.ints({conv.groups * taken})});
+  inputs[1] =
+      inputs[1].transpose({0, 2, 1, 3, 4}).reshape({weights[0], taken, weights[3], weights[4]});
+  conv.window = pick_axes(conv.window, {1, 2});
+  const Term planes = apply_layer(conv, inputs);
+  return with_sizes(planes, {stacked.sizes(0, 2), planes.sizes(1, 4)});
 }
 
 /// The weights of the Conv that a ConvTranspose is, once its input is spread out.
@@ -200,13 +214,10 @@ Term pool_inside(Term x, op::Pool::Kind kind, const Window& window) {
   }
   const bool is_max = kind == op::Pool::Kind::Max;
   for (int axis = 0; axis < window.rank(); ++axis) {
-    const auto tap = [&, whole = x](int64_t index) {
-      const int64_t first = index * window.dilations[axis];
-      return every(whole, axis + 1, first, first + 1 - window.extent(axis), window.strides[axis]);
-    };
-    x = tap(0);
+    const Term whole = x;
+    x = tap(whole, window, axis, 0);
     for (int64_t index = 1; index < window.size[axis]; ++index) {
-      x = x.binary(is_max ? BinaryKind::Max : BinaryKind::Add, tap(index));
+      x = x.binary(is_max ? BinaryKind::Max : BinaryKind::Add, tap(whole, window, axis, index));
     }
   }
   return is_max ? x : x / static_cast<double>(element_count(window.size));
@@ -261,7 +272,7 @@ Replacement fit_conv(Rewriter& rewriter, const Node& node) {
   op::Conv conv = *node.as<op::Conv>();
   Terms inputs = operands(rewriter, node);
   if (!all_constant(inputs[1].fact().dims) || inputs[0].dtype() != DType::Float32) return {};
-  if (conv.window.rank() == 3 && conv.groups > 1) return conv_by_groups(conv, inputs).id();
+  if (conv.window.rank() == 3) return conv_by_planes(conv, inputs).id();
   if (conv.window.padding == Padding::SameUpper || is_unpadded(conv.window)) return {};
   Term& x = inputs[0];
   const Window window = as_reached(conv.window, x);

@@ -175,11 +175,12 @@ fb::PaddingKind padding_of(const Window& window) {
   return is_padded ? fb::PaddingKind::SAME : fb::PaddingKind::VALID;
 }
 
-Options volume_options(const Window& window, fb::Activation activation) {
+Options volume_options(const Window& window) {
   const Shape& strides = window.strides;
   const Shape& dilations = window.dilations;
   return options(fb::Options::Conv3d, fb::CreateConv3dOptions, padding_of(window), strides[0],
-                 strides[2], strides[1], activation, dilations[0], dilations[2], dilations[1]);
+                 strides[2], strides[1], fb::Activation::NONE, dilations[0], dilations[2],
+                 dilations[1]);
 }
 
 /// The shape of a ConvTranspose's result, which the operator must be told.
@@ -227,10 +228,7 @@ bool needs_unsigned_kernel(const Graph& graph, const Node& node) {
 
 Slot lower_op(const op::Conv& op, Attempt& out) {
   const Window& window = op.window;
-  if (window.rank() == 3) {
-    const Slots inputs = operands(out, {{2, 3, 4, 1, 0}});
-    return out.finish(CONV_3D, inputs, volume_options(window, out.fuse_activation()));
-  }
+  if (window.rank() == 3) unsupported("it must be of floats, with weights of a fixed shape");
   const Shape& strides = window.strides;
   const Shape& dilations = window.dilations;
   const bool is_depthwise = op.groups > 1 && out.fact(1).dims[1].is(1);
@@ -259,7 +257,7 @@ Slot lower_op(const op::ConvTranspose& op, Attempt& out) {
   const Slots inputs = {spread_shape(out, window, taken[0]), taken[1], taken[0], taken[2]};
   // Not every kernel of these two applies an activation.
   constexpr auto kNone = fb::Activation::NONE;
-  if (is_volume) return out.finish(CONV_3D_TRANSPOSE, inputs, volume_options(window, kNone));
+  if (is_volume) return out.finish(CONV_3D_TRANSPOSE, inputs, volume_options(window));
   return out.finish(
       TRANSPOSE_CONV, inputs,
       options(fb::Options::TransposeConv, fb::CreateTransposeConvOptions, padding_of(window),

@@ -1,10 +1,12 @@
 #include "octavo/formats/tflite/write/lower/lower.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "octavo/formats/tflite/write/legal/legal.h"
 #include "octavo/formats/tflite/write/lower/attempt.h"
+#include "octavo/passes/axes.h"
 #include "octavo/passes/movers.h"
 #include "octavo/passes/query.h"
 #include "octavo/tensor/elements.h"
@@ -47,6 +49,37 @@ bool can_grow(const Node& node) {
   return node.is<op::Reduce, op::CumSum, op::ScatterNd>() && moved_operands(node).empty();
 }
 
+/// Drops what no output needs, such as sizes that were computed for an operator that has them
+/// fixed.
+void drop_unused(Subgraph& subgraph) {
+  std::vector<bool> used(subgraph.tensors.size());
+  const auto use = [&](const Slots& slots) {
+    for (const Slot slot : slots) used[slot] = true;
+  };
+  use(subgraph.inputs);
+  use(subgraph.outputs);
+  std::vector<Operation> operations;
+  for (Operation& operation : std::views::reverse(subgraph.operations)) {
+    if (std::ranges::none_of(operation.outputs, [&](Slot slot) { return used[slot]; })) continue;
+    use(operation.inputs);
+    use(operation.outputs);
+    operations.push_back(std::move(operation));
+  }
+  std::ranges::reverse(operations);
+  std::vector<TensorDef> tensors;
+  Slots moved;
+  for (size_t slot = 0; slot < used.size(); ++slot) {
+    moved.push_back(static_cast<Slot>(tensors.size()));
+    if (used[slot]) tensors.push_back(std::move(subgraph.tensors[slot]));
+  }
+  for (Operation& operation : operations) {
+    operation.inputs = permuted(moved, operation.inputs);
+    operation.outputs = permuted(moved, operation.outputs);
+  }
+  subgraph = {subgraph.key, std::move(tensors), std::move(operations),
+              permuted(moved, subgraph.inputs), permuted(moved, subgraph.outputs)};
+}
+
 /// Ports keep their names. Other tensors that have one twice get a number.
 void make_names_unique(Subgraph& subgraph) {
   std::set<Slot> ports(subgraph.inputs.begin(), subgraph.inputs.end());
@@ -86,6 +119,7 @@ class Lowering {
       unsupported("the model has parts that TFLite cannot run; replace them, or write ONNX:{}",
                   refusals_);
     }
+    drop_unused(values_.subgraph());
     make_names_unique(values_.subgraph());
     return std::move(values_.subgraph());
   }
