@@ -242,6 +242,9 @@ CASES = {
         node("Mul", "wide map", "y"),
     ),
     "join": after_conv(node("Sigmoid", "map", "s"), node("Concat", "s map", "y", axis=1)),
+    "long join": after_conv(
+        node("Tanh", "map", "t"), node("Concat", "t map map " * 9, "y", axis=1)
+    ),
     "pixel shuffle": after_conv(node("DepthToSpace", "map", "y", blocksize=2, mode="CRD")),
     "reflect": single("Pad", MAP, [0, 0, 2, 1, 0, 0, 3, 0], mode="reflect"),
     "edge": single("Pad", MAP, [0, 0, 2, 1, 0, 0, 3, 0], mode="edge"),

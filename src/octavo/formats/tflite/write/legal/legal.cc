@@ -24,6 +24,7 @@ Graph legalize(const Graph& graph) {
       spell_sizes,
       merge_other_axes,
       fit_transpose,
+      fit_concat,
       fit_slice,
       fit_pad,
       avoid_gather,

@@ -241,6 +241,24 @@ Replacement fit_transpose(Rewriter& rewriter, const Node& node) {
   return x.id();
 }
 
+Replacement fit_concat(Rewriter& rewriter, const Node& node) {
+  constexpr int64_t kMostParts = 5;
+  const int64_t count = std::ssize(node.inputs);
+  // Lists of sizes are too short to be worth it.
+  if (!node.is<op::Concat>() || count <= kMostParts ||
+      rewriter.fact(node.output()).dtype == DType::Int64) {
+    return {};
+  }
+  const int axis = node.as<op::Concat>()->axis;
+  const Terms parts = operands(rewriter, node);
+  Terms groups;
+  for (int64_t first = 0; first < count; first += kMostParts) {
+    const int64_t end = std::min(first + kMostParts, count);
+    groups.push_back(concat({parts.begin() + first, parts.begin() + end}, axis));
+  }
+  return concat(groups, axis).id();
+}
+
 Replacement fit_slice(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::Slice>()) return {};
   const std::vector<int>& axes = node.as<op::Slice>()->axes;

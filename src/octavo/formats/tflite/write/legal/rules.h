@@ -32,6 +32,8 @@ Replacement spell_sizes(Rewriter& rewriter, const Node& node);
 Replacement merge_other_axes(Rewriter& rewriter, const Node& node);
 /// Transpose of too many axes -> one without its axes of size 1, or one for each axis that moves
 Replacement fit_transpose(Rewriter& rewriter, const Node& node);
+/// Concat of many parts -> Concat of Concats, each short enough for XNNPACK and TFLite Micro
+Replacement fit_concat(Rewriter& rewriter, const Node& node);
 /// Slice -> Slices of few axes, with computed bounds given for all of them
 Replacement fit_slice(Rewriter& rewriter, const Node& node);
 /// Pad -> Slice(Pad) if it crops, Gather if it neither fills nor mirrors
