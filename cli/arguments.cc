@@ -209,7 +209,7 @@ void add_quantize(CommandLine& line, Arguments& arguments) {
   line.flag("--strict", "Fail rather than leave a layer in float", recipe.strict);
   line.value("--activations", "int8|int16", "Weights are int8 with either. Default: int8",
              parsed_into(recipe.activations, quantizer::parse_activations));
-  add_io_option(line, recipe, "Integers imply --strict. Default: float; int8 for Micro");
+  add_io_option(line, recipe, "Default: float, but int8 for Micro. Integers imply --strict");
   line.flag("--split-outputs", "Split an output whose parts cannot share one scale",
             recipe.split_outputs);
   line.heading("Check");

@@ -183,7 +183,7 @@ def test_an_option_is_never_ignored(classifier, classifier_samples, options, err
         ("run MODEL --data DATA -o out.txt", ["out.txt", ".npz"]),
         ("run MODEL --data absent -o absent/out.npz", ["absent/out.npz"]),
         ("quantize MODEL --data absent -o absent/out.onnx", ["absent/out.onnx"]),
-        ("quantize MODEL --data absent -o out.tflite", ["out.tflite", "not supported"]),
+        ("quantize MODEL --data absent -o out.engine", ["out.engine", ".onnx or .tflite"]),
         ("quantize MODEL --data absent -o out.onnx --opset 7", ["opset", "7"]),
         ("quantize MODEL --data DATA -o MODEL", ["input model"]),
         ("quantize MODEL --data DATA -o out.onnx --samples 0", ["--samples", "at least 1"]),
@@ -221,7 +221,7 @@ def test_a_label_that_is_not_a_class(classifier, tmp_path):
         ("almost.onnx", lambda model: model[:-1], "cut"),
         ("page.onnx", lambda model: b"<!DOCTYPE html><html></html>\n", "ONNX"),
         ("noise.onnx", lambda model: np.random.default_rng(1).bytes(4096), "ONNX"),
-        ("mobile.tflite", lambda model: b"\x1c\0\0\0TFL3" + bytes(64), "TensorFlow Lite"),
+        ("mobile.tflite", lambda model: b"\x1c\0\0\0TFL3" + bytes(64), "TFLite"),
         ("keras.h5", lambda model: b"\x89HDF\r\n\x1a\n" + bytes(64), "Keras"),
     ],
 )
