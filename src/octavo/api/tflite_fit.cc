@@ -94,7 +94,7 @@ Graph fit_to_target(Graph graph, const quantizer::Options& options) {
   }
   const std::string floats = list_offenders(operators, [&](const tflite::Operator& written) {
     return written.is_float && !on_sizes.contains(written.name) &&
-           !(demands.outputs == quantizer::Io::Float && may_join_float_outputs(written));
+           (demands.outputs != quantizer::Io::Float || !may_join_float_outputs(written));
   });
   if (!floats.empty()) {
     unsupported(
