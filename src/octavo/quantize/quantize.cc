@@ -126,8 +126,14 @@ class Quantizer {
       return result;
     };
     Result result = build_and_check();
+    if (!passes(result.report.check) && may_recover()) {
+      // Unlike equalization, this needs no second pass over the samples.
+      tuning_.correct_biases = true;
+      result.graph = {};
+      result = build_and_check();
+    }
     if (!passes(result.report.check)) {
-      if (recovery_ == Recovery::None && target_.integer_operators) return std::nullopt;
+      if (may_recover()) return std::nullopt;
       result.graph = {};
       fall_back(describe_shortfall(result.report.check, options_.min_sqnr), samples, comparison);
       result = build_and_check();
@@ -139,6 +145,11 @@ class Quantizer {
   }
 
  private:
+  /// Whether a result below the floor is first met with the recovery that was left out.
+  bool may_recover() const {
+    return recovery_ == Recovery::None && target_.integer_operators && options_.min_sqnr > 0;
+  }
+
   std::optional<Graph> with_equal_channels(const Graph& graph, const data::Samples& samples) const {
     if (recovery_ == Recovery::None || !target_.integer_operators || target_.is_wide() ||
         first_with_scale(graph) != nullptr) {
@@ -169,7 +180,8 @@ class Quantizer {
     probes_ = add_probes(instrumented, placement_,
                          minds_output_parts() ? OutputParts::values(graph_) : std::set<ValueId>());
     Taps taps = add_taps(instrumented);
-    if (recovery_ != Recovery::None) add_mean_probes(instrumented, placement_, probes_);
+    if (recovery_ != Recovery::None || may_recover())
+      add_mean_probes(instrumented, placement_, probes_);
     return {std::move(taps), compile_for(instrumented, {.device = job_.device})};
   }
 
