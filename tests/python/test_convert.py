@@ -6,7 +6,15 @@ import tensorflow as tf
 from PIL import Image
 
 import octavo
-from helpers import command_error, command_json, normal, run_command, run_onnxruntime, sqnr
+from helpers import (
+    command_error,
+    command_json,
+    normal,
+    run_command,
+    run_onnxruntime,
+    save_classifier,
+    sqnr,
+)
 from litert import interpreter, ports, run_litert, to_real, to_stored, unpack
 
 SIZE = 12
@@ -130,6 +138,23 @@ def test_integer_ports_take_images_reals_or_integers(saved_model, photos, pixels
     floats = octavo.Engine(saved_model).run({"image": reals})["logits"]
     in_litert = sqnr(to_real(expected, outputs["logits"]), floats)
     assert measured["sqnr_db"] == pytest.approx(in_litert, abs=1)
+
+
+def test_a_model_for_micro_has_a_batch_of_one_and_no_other_open_size(
+    classifier, classifier_samples, tmp_path
+):
+    options = [
+        "--data",
+        classifier_samples,
+        "--target",
+        "tflite-micro",
+        "-o",
+        tmp_path / "m.tflite",
+    ]
+    assert command_json("quantize", classifier, *options)["inputs"][0]["shape"] == [1, 3, 16, 16]
+    assert list(ports(tmp_path / "m.tflite")[0]["image"]["shape_signature"]) == [1, 3, 16, 16]
+    any_size = save_classifier(tmp_path / "open.onnx", size="side")
+    assert "--shape" in command_error("quantize", any_size, *options)
 
 
 def scales_of(path):

@@ -6,8 +6,8 @@
 
 #include "octavo/base/error.h"
 #include "octavo/formats/tflite/tflite.h"
-#include "octavo/passes/builder.h"
 #include "octavo/passes/passes.h"
+#include "octavo/quantize/border.h"
 #include "octavo/quantize/operators.h"
 
 namespace octavo {
@@ -27,38 +27,16 @@ bool may_join_float_outputs(const tflite::Operator& written) {
 
 /// TFLite Micro plans its memory once, so it has no open sizes.
 Graph with_batch_of_one(const Graph& graph) {
-  Builder builder;
-  builder.graph().metadata = graph.metadata;
-  std::map<ValueId, ValueId> copies;
-  for (const Port& input : graph.inputs()) {
-    const Fact& fact = graph.fact(input.value);
-    Shape shape = fact.shape();
-    if (!shape.empty() && shape.front() == kOpen) shape.front() = 1;
-    if (std::ranges::count(shape, kOpen) > 0) {
+  std::vector<TensorInfo> inputs = graph.input_infos();
+  for (TensorInfo& input : inputs) {
+    const Shape declared = input.shape;
+    if (!declared.empty() && declared.front() == kOpen) input.shape.front() = 1;
+    if (std::ranges::count(input.shape, kOpen) > 0) {
       fail("input '{}' is {}, and TFLite Micro needs fixed sizes; pin them with --shape",
-           input.name, to_string(fact.shape()));
-    }
-    copies[input.value] = builder.graph().add_input(input.name, fact.dtype, shape);
-  }
-  const auto copy_of = [&](ValueId value) {
-    if (!copies.contains(value)) {
-      copies[value] = builder.constant(*graph.constant(value), graph.value(value).name);
-    }
-    return copies[value];
-  };
-  for (const Node& node : graph.nodes()) {
-    std::vector<ValueId> inputs(node.inputs.size());
-    std::ranges::transform(node.inputs, inputs.begin(), copy_of);
-    const std::vector<ValueId> outputs = builder.add_all(node.op, std::move(inputs), node.name);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      builder.graph().rename(outputs[i], graph.value(node.outputs[i]).name);
-      copies[node.outputs[i]] = outputs[i];
+           input.name, to_string(declared));
     }
   }
-  for (const Port& output : graph.outputs()) {
-    builder.graph().add_output(output.name, copy_of(output.value));
-  }
-  return simplify(builder.graph().pruned());
+  return simplify(quantizer::with_ports(graph, inputs, graph.outputs()));
 }
 
 /// One line for each kind of operator that `offends`, with a node's name.

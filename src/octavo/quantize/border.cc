@@ -224,14 +224,14 @@ Graph with_integer_io(const Graph& graph, Io inputs, Io outputs) {
   return with_faces(graph, inputs, outputs, Change::FloatPorts);
 }
 
-Graph with_ports(const Graph& graph, std::span<const DType> input_types,
+Graph with_ports(const Graph& graph, std::span<const TensorInfo> inputs,
                  std::span<const Port> outputs) {
   GraphCopier copier(graph);
   Graph& result = without_inputs(copier);
-  for (size_t i = 0; i < input_types.size(); ++i) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = graph.inputs()[i];
-    copier.map(port.value, result.add_input(port.name, input_types[i],
-                                            graph.fact(port.value).shape(), port.dim_names));
+    copier.map(port.value,
+               result.add_input(port.name, inputs[i].dtype, inputs[i].shape, port.dim_names));
   }
   for (const Node& node : graph.nodes()) copier.copy(node);
   for (const Port& port : outputs)

@@ -29,8 +29,8 @@ Graph with_io(const Graph& graph, Io inputs, Io outputs);
 /// The same, but only float ports change.
 Graph with_integer_io(const Graph& graph, Io inputs, Io outputs);
 
-/// The same nodes, with inputs of these types and with these outputs.
-Graph with_ports(const Graph& graph, std::span<const DType> input_types,
+/// The same nodes, with inputs of these types and shapes, and with these outputs.
+Graph with_ports(const Graph& graph, std::span<const TensorInfo> inputs,
                  std::span<const Port> outputs);
 
 /// Float32 for Io::Float.

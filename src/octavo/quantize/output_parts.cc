@@ -107,9 +107,7 @@ Graph OutputParts::split() const {
       outputs.push_back({name, pieces_[i][part]});
     }
   }
-  std::vector<DType> input_types;
-  for (const Port& input : graph_.inputs()) input_types.push_back(graph_.fact(input.value).dtype);
-  return with_ports(graph_, input_types, outputs);
+  return with_ports(graph_, graph_.input_infos(), outputs);
 }
 
 void OutputParts::refuse() const {

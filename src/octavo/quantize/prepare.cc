@@ -64,17 +64,16 @@ Graph with_float32_ports(const Graph& graph, const Demands& demands) {
     any |= is_changed;
     return is_changed;
   };
-  std::vector<DType> input_types;
-  for (const Port& input : graph.inputs()) {
-    input_types.push_back(changes(input, demands.inputs) ? DType::Float32
-                                                         : graph.fact(input.value).dtype);
+  std::vector<TensorInfo> inputs = graph.input_infos();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (changes(graph.inputs()[i], demands.inputs)) inputs[i].dtype = DType::Float32;
   }
   std::vector<Port> outputs = graph.outputs();
   for (Port& output : outputs) {
     const Node* cast = graph.produced_by<op::Cast>(output.value);
     if (cast != nullptr && changes(output, demands.outputs)) output.value = cast->inputs[0];
   }
-  return any ? simplify(with_ports(graph, input_types, outputs)) : graph;
+  return any ? simplify(with_ports(graph, inputs, outputs)) : graph;
 }
 
 /// -x -> x * -1, x / c -> x * (1 / c), and x / Sqrt(y) -> x * Reciprocal(Sqrt(y))
