@@ -308,7 +308,8 @@ TEST(IntegerPorts, TakeThePlaceOfFloat16Ones) {
   Net net;
   const ValueId x = net.add(op::Cast{}, {net.add_input("x", DType::Float16, {16, 8})});
   net.output(net.add(op::Cast{DType::Float16}, {net.dense("fc", x)}));
-  SampleList samples(with_ports(net, std::array{DType::Float32}, net.outputs()), 4);
+  const TensorInfo wide{"x", DType::Float32, {16, 8}};
+  SampleList samples(with_ports(net, {&wide, 1}, net.outputs()), 4);
   for (data::Sample& sample : samples.list)
     sample.inputs[0] = cast(sample.inputs[0], DType::Float16);
   ThreadPool pool(1);
