@@ -58,8 +58,8 @@ std::vector<std::string> unchosen_signatures(const Arguments& arguments) {
   return keys;
 }
 
-Model load_for_saving(Call& call) {
-  require_output(call.arguments());
+/// For an output that holds one signature.
+Model load_default_signature(Call& call) {
   Model model = call.load();
   if (const size_t count = unchosen_signatures(call.arguments()).size(); count > 0) {
     print_message(fmt::format(
@@ -80,7 +80,8 @@ std::string quantize_command(Call& call) {
                           call.progress()};
   options.recipe.target =
       arguments.target.value_or(is_tflite_name(arguments.out) ? "tflite" : "onnx");
-  const Model source = load_for_saving(call);
+  require_output(arguments);
+  const Model source = load_default_signature(call);
   const Model model = quantize(source, call.data(source.inputs()), options);
   const std::string saved = save(arguments, model);
   if (arguments.json) return report_json(model);
@@ -95,7 +96,6 @@ Model with_io(const Arguments& arguments, const Model& model) {
 /// A .tflite can hold every signature of the source.
 std::string convert_signatures(Call& call, const std::vector<std::string>& keys) {
   const Arguments& arguments = call.arguments();
-  require_output(arguments);
   std::vector<std::pair<std::string, Model>> models;
   LoadOptions options = arguments.load;
   for (const std::string& key : keys) {
@@ -114,11 +114,14 @@ std::string convert_signatures(Call& call, const std::vector<std::string>& keys)
 
 std::string convert_command(Call& call) {
   const Arguments& arguments = call.arguments();
-  if (is_tflite_name(arguments.out)) {
+  require_output(arguments);
+  const bool holds_several = is_tflite_name(arguments.out);
+  if (holds_several) {
     const std::vector<std::string> keys = unchosen_signatures(arguments);
     if (!keys.empty()) return convert_signatures(call, keys);
   }
-  const Model model = with_io(arguments, load_for_saving(call));
+  const Model model =
+      with_io(arguments, holds_several ? call.load() : load_default_signature(call));
   const std::string saved = save(arguments, model);
   return arguments.json ? to_json(model, /*with_graph=*/false) : integer_ports(model) + saved;
 }

@@ -77,8 +77,7 @@ Graph fit_to_target(Graph graph, const quantizer::Options& options) {
   if (!floats.empty()) {
     unsupported(
         "the model must be all integers, but TFLite would compute these in float; cut them off "
-        "with "
-        "--inputs or --outputs, or use --target tflite with neither --strict nor --io:{}",
+        "with --inputs or --outputs, or use --target tflite with neither --strict nor --io:{}",
         floats);
   }
   if (!is_micro(options)) return graph;

@@ -31,19 +31,26 @@ size_t edits_to_part(std::string_view wanted, std::string_view name) {
 
 }  // namespace
 
+std::string quoted_names(std::span<const std::string> names) {
+  std::string text;
+  for (const std::string& name : names) {
+    text += fmt::format("{}'{}'", text.empty() ? "" : ", ", name);
+  }
+  return text;
+}
+
 std::string nearest_names(std::string_view wanted, std::span<const std::string> names) {
-  constexpr int kShown = 3;
+  constexpr size_t kShown = 3;
   std::set<std::tuple<size_t, size_t, std::string_view>> ranked;
   for (const std::string& name : names) {
     if (!name.empty()) ranked.emplace(edits_to_part(wanted, name), name.size(), name);
   }
-  std::string text;
-  int shown = 0;
+  std::vector<std::string> nearest;
   for (const auto& [edits, length, name] : ranked) {
-    if (shown++ == kShown) break;
-    text += fmt::format("{}'{}'", text.empty() ? "" : ", ", name);
+    if (nearest.size() == kShown) break;
+    nearest.emplace_back(name);
   }
-  return text;
+  return quoted_names(nearest);
 }
 
 }  // namespace octavo

@@ -6,6 +6,9 @@
 
 namespace octavo {
 
+/// For a message: "'a', 'b'".
+std::string quoted_names(std::span<const std::string> names);
+
 /// For a message about a name that was not found: the few `names` most like it, as "'a', 'b'".
 std::string nearest_names(std::string_view wanted, std::span<const std::string> names);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "octavo/base/error.h"
+#include "octavo/base/names.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo {
@@ -45,11 +46,7 @@ Shape input_shape(std::string_view name, const std::optional<Shape>& declared,
 void require_known_inputs(const PinnedShapes& pinned, std::span<const std::string> inputs) {
   for (const auto& [name, shape] : pinned) {
     if (std::ranges::count(inputs, name) > 0) continue;
-    std::string names;
-    for (const std::string& input : inputs) {
-      names += fmt::format("{}'{}'", names.empty() ? "" : ", ", input);
-    }
-    fail("a shape is given for '{}', but the model's inputs are {}", name, names);
+    fail("a shape is given for '{}', but the model's inputs are {}", name, quoted_names(inputs));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "octavo/base/error.h"
+#include "octavo/base/names.h"
 
 namespace octavo {
 
@@ -11,10 +12,7 @@ size_t choose_signature(std::span<const std::string> keys, std::string_view want
   const auto found = std::ranges::find(keys, wanted.empty() ? kDefaultSignature : wanted);
   if (found != keys.end()) return found - keys.begin();
   if (keys.empty()) fail("it has no signatures, so leave --signature out");
-  std::string listed;
-  for (const std::string& key : keys) {
-    listed += fmt::format("{}'{}'", listed.empty() ? "" : ", ", key);
-  }
+  const std::string listed = quoted_names(keys);
   if (wanted.empty()) fail("it has the signatures {}; choose one with --signature", listed);
   fail("it has no signature '{}'; it has {}", wanted, listed);
 }

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "octavo/formats/common/half.h"
 #include "octavo/ir/metadata.h"
 #include "octavo/tensor/elements.h"
 
@@ -36,14 +37,9 @@ void make_unique(const std::vector<std::string*>& names, std::set<std::string> t
 bool suits_half(const Tensor& tensor) {
   // Shorter ones hold bounds, epsilons and scales of sizes, and save less than their Cast takes.
   constexpr int64_t kFewestElements = 32;
-  constexpr float kSmallestNormal = 0x1p-14F;
-  constexpr float kLargest = 65504;
   if (tensor.dtype() != DType::Float32 || tensor.size() < kFewestElements) return false;
-  float largest = 0;
-  for (const float value : tensor.values<float>()) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
-  }
-  return largest == 0 || (largest >= kSmallestNormal && largest <= kLargest);
+  const float largest = largest_finite(tensor);
+  return largest == 0 || is_normal_half(largest);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "octavo/formats/common/half.h"
 #include "octavo/formats/tflite/write/legal/legal.h"
 #include "octavo/passes/axes.h"
 #include "octavo/passes/builder.h"
@@ -71,17 +72,6 @@ std::vector<Shape> sample_shapes(const Graph& graph) {
   std::vector<Shape> shapes;
   for (const Value& value : graph.values()) shapes.push_back(closed(value.fact.shape(), 1));
   return shapes;
-}
-
-/// Whether float16 has the range for these weights.
-bool fits_half(const Tensor& weights) {
-  constexpr float kLargest = 65504;
-  constexpr float kLeastNormal = 0x1p-14F;
-  float most = 0;
-  for (const float weight : weights.values<float>()) {
-    if (std::isfinite(weight)) most = std::max(most, std::abs(weight));
-  }
-  return most >= kLeastNormal && most <= kLargest;
 }
 
 std::vector<bool> find_sizes(const Graph& graph) {
@@ -177,7 +167,8 @@ Slot Values::float_weights(ValueId value, const std::vector<int>& permutation) {
   const Tensor* weights = graph_.constant(value);
   if (weights == nullptr) return transpose(exact(value), permutation);
   const std::string& name = graph_.value(value).name;
-  if (!half_weights_ || weights->dtype() != DType::Float32 || !fits_half(*weights)) {
+  if (!half_weights_ || weights->dtype() != DType::Float32 ||
+      !is_normal_half(largest_finite(*weights))) {
     return stored(name, {*weights, permutation}, weights->dtype());
   }
   return once({fb::OpCode::DEQUANTIZE, value, DType::Float32, permutation},

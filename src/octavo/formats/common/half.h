@@ -1,0 +1,23 @@
+// Whether float32 constants can be stored as float16.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "octavo/tensor.h"
+
+namespace octavo {
+
+/// The largest magnitude among the finite elements, or 0.
+inline float largest_finite(const Tensor& floats) {
+  float largest = 0;
+  for (const float value : floats.values<float>()) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  return largest;
+}
+
+/// Whether float16 holds this magnitude with its full precision.
+inline bool is_normal_half(float magnitude) { return magnitude >= 0x1p-14F && magnitude <= 65504; }
+
+}  // namespace octavo
