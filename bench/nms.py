@@ -8,7 +8,7 @@ or TensorFlow.
 import argparse
 import os
 import sys
-from functools import partial
+from functools import cache, partial
 
 os.environ.update(CI="true", ORT_DISABLE_TELEMETRY="1", TF_CPP_MIN_LOG_LEVEL="3")
 
@@ -36,7 +36,8 @@ TARGET = 4
 Floats = NDArray[np.float32]
 
 
-def with_onnxruntime(case: Case, boxes: Floats, scores: Floats) -> Call:
+@cache
+def session_for(case: Case) -> onnxruntime.InferenceSession:
     model = onnx.parser.parse_model(f"""
         <ir_version: 8, opset_import: ["": 17]>
         nms (float[1,B,4] boxes, float[1,C,B] scores) => (int64[K,3] kept)
@@ -45,9 +46,12 @@ def with_onnxruntime(case: Case, boxes: Floats, scores: Floats) -> Call:
         {{ kept = NonMaxSuppression(boxes, scores, limit, iou, floor) }}""")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def with_onnxruntime(case: Case, boxes: Floats, scores: Floats) -> Call:
     feeds = {"boxes": boxes[None], "scores": scores.reshape(1, case.classes, -1)}
-    return partial(session.run, ["kept"], feeds)
+    return partial(session_for(case).run, ["kept"], feeds)
 
 
 def with_tensorflow(case: Case, boxes: Floats, scores: Floats) -> Call:
@@ -68,6 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--boxes", type=int, nargs="+", default=[100, 1_000, 10_000, 100_000])
     parser.add_argument("--seconds", type=float, default=0.3, help="for each engine in each row")
+    parser.add_argument("--scenes", type=int, default=SCENES, help="that the calls take in turn")
     arguments = parser.parse_args()
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     torch.set_num_threads(1)
@@ -76,7 +81,7 @@ def main() -> None:
         "| torchvision µs | Ratio | Target |\n" + "|---:" * 9 + "|---|"
     )
     for case in cases(arguments.boxes):
-        scenes = [scene(case, seed, "cpu") for seed in range(SCENES)]
+        scenes = [scene(case, seed, "cpu") for seed in range(arguments.scenes)]
         contenders = [
             [make(case, boxes.numpy(), scores.numpy()) for boxes, scores in scenes]
             for make in (with_octavo, with_onnxruntime, with_tensorflow)

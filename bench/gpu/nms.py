@@ -18,7 +18,7 @@ import octavo
 TARGET = 2
 IOU = 0.5
 MIN_SCORE = 0.05
-# Calls take several scenes in turn, so that no processor learns the branches of one.
+# Calls take scenes in turn, since a processor learns the branches of one.
 SCENES = 3
 
 Call = Callable[[], Any]

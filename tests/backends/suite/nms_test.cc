@@ -17,6 +17,18 @@ TEST(Nms, AwkwardBoxes) {
   }
 }
 
+TEST(Nms, ManyShortListsWithFewCandidates) {
+  Random random(6);
+  for (int trial = 0; trial < 40; ++trial) {
+    const int64_t count = pick(random, 1, 200);
+    const Detections detections = {random_tensor(random, {2, count, 4}),
+                                   random_tensor(random, {2, pick(random, 2, 90), count}),
+                                   pick(random, 1, 60), 0.3F,
+                                   1 - (static_cast<float>(pick(random, 1, 40)) / 100)};
+    ASSERT_TRUE(keeps_the_same(detections)) << "trial " << trial;
+  }
+}
+
 TEST(Nms, ListsOfSeveralBands) {
   Random random(2);
   for (int trial = 0; trial < 40; ++trial) {

@@ -57,16 +57,33 @@ constexpr int kFew = 4;
 template <class Test>
 HWY_INLINE int64_t find(std::span<const float> scores, int32_t* found, const Test& test) {
   int32_t* next = found;
-  I32 indices = hn::Iota(kI32, 0);
-  const auto list = [&](auto chosen) OCTAVO_VECTOR_LAMBDA {
-    store_chosen(indices, hn::RebindMask(kI32, chosen), next);
-    next += hn::CountTrue(kF32, chosen);
-    indices = hn::Add(indices, hn::Set(kI32, kLanes));
+  const auto list = [&](int32_t first, auto passed) OCTAVO_VECTOR_LAMBDA {
+    store_chosen(hn::Add(hn::Iota(kI32, 0), hn::Set(kI32, first)), hn::RebindMask(kI32, passed),
+                 next);
+    next += hn::CountTrue(kF32, passed);
   };
-  for_each_vector(std::ssize(scores), [&](int64_t first, auto lanes) OCTAVO_VECTOR_LAMBDA {
-    const auto passed = test(load_floats(scores.data() + first, lanes));
-    list(lanes < kLanes ? hn::And(passed, hn::FirstN(kF32, lanes)) : passed);
-  });
+  const auto passing = [&](int32_t first) OCTAVO_VECTOR_LAMBDA {
+    return test(hn::LoadU(kF32, scores.data() + first));
+  };
+  const auto rest = static_cast<int32_t>(scores.size() % kLanes);
+  const auto whole = static_cast<int32_t>(scores.size() - rest);
+  // Most vectors hold none, but a branch on that would often be mispredicted. So those that hold
+  // some are noted first.
+  constexpr int32_t kVectors = 256;
+  std::array<int32_t, kVectors> starts;
+  for (int32_t first = 0; first < whole;) {
+    const int32_t end = std::min(whole, first + (kVectors * kLanes));
+    size_t count = 0;
+    HWY_UNROLL(4)
+    for (; first < end; first += kLanes) {
+      starts[count] = first;
+      count += hn::AllFalse(kF32, passing(first)) ? 0 : 1;
+    }
+    for (const int32_t start : std::span(starts.data(), count)) list(start, passing(start));
+  }
+  if (rest > 0) {
+    list(whole, hn::And(test(load_floats(scores.data() + whole, rest)), hn::FirstN(kF32, rest)));
+  }
   return next - found;
 }
 
@@ -83,20 +100,26 @@ class Suppressor {
         lists_(4 * room_),
         groups_(ceil_div(problem.capacity(), kLanes)) {}
 
-  /// Writes the indices of the kept boxes, and gives how many they are.
-  HWY_INLINE int32_t suppress(const float* boxes, const float* scores, int32_t* indices) {
-    start(boxes, scores, indices);
-    int64_t found = find_next_band();
-    if (found <= kFew && rest_is_empty()) return settle_few(static_cast<int>(found));
-    if (found <= int64_t{kMostThinned} * kLanes) found = thin_out(static_cast<int>(found));
-    if (kept_ < capacity_ && (found > 0 || !rest_is_empty())) {
-      take_in_order(
-          found, [&](const int32_t* next, int count) OCTAVO_VECTOR_LAMBDA { settle(next, count); });
+  /// Fills the records of some lists that share their boxes.
+  HWY_INLINE void suppress(const float* boxes, const float* scores, int64_t lists,
+                           int32_t* record) {
+    const int32_t count = problem_.count;
+    const int64_t together = 2 * first_wanted_ >= count ? kMostSearchedTogether / count : 0;
+    while (lists > 0) {
+      const int64_t taken = std::clamp<int64_t>(together, 1, lists);
+      if (taken > 1) {
+        suppress_together(boxes, {scores, static_cast<size_t>(taken * count)}, record);
+      } else {
+        start(boxes, scores, record + 1);
+        *record = suppress_found(find_next_band());
+      }
+      lists -= taken;
+      scores += taken * count;
+      record += taken * (capacity_ + 1);
     }
-    return static_cast<int32_t>(kept_);
   }
 
-  /// The same for soft NMS, which also writes their scores.
+  /// Soft NMS. Writes the indices and scores of the kept boxes, and gives how many they are.
   int32_t decay(float sigma, int32_t* indices, float* kept_scores) {
     start(problem_.boxes, problem_.scores, indices);
     // A score only decays once it is the best. Until it is the best again, it waits here.
@@ -131,6 +154,8 @@ class Suppressor {
 
  private:
   static constexpr int kMostThinned = 256 / kLanes;  ///< Vectors.
+  static constexpr int kHandful = std::min(Ranking::kHandful, 48);
+  static constexpr int kMostSearchedTogether = 4096;  ///< Scores.
 
   struct Decayed {
     float score;
@@ -166,13 +191,56 @@ class Suppressor {
     });
   }
 
+  /// Goes on from the first band, which holds `count`. Gives how many boxes are kept.
+  HWY_INLINE int32_t suppress_found(int64_t count) {
+    if (count <= kFew && rest_is_empty()) return settle_few(static_cast<int>(count));
+    if (count <= kHandful && rest_is_empty()) return settle_handful(static_cast<int>(count));
+    if (count <= int64_t{kMostThinned} * kLanes) count = thin_out(static_cast<int>(count));
+    if (kept_ < capacity_ && (count > 0 || !rest_is_empty())) {
+      take_in_order(
+          count, [&](const int32_t* next, int lanes) OCTAVO_VECTOR_LAMBDA { settle(next, lanes); });
+    }
+    return static_cast<int32_t>(kept_);
+  }
+
+  /// Short lists are one band each, and are searched in one pass.
+  HWY_INLINE void suppress_together(const float* boxes, std::span<const float> scores,
+                                    int32_t* record) {
+    std::array<int32_t, kMostSearchedTogether + kLanes> passed;
+    const F32 floor = splat(problem_.rule.score_threshold());
+    const auto above = [&](F32 x) OCTAVO_VECTOR_LAMBDA { return hn::Gt(x, floor); };
+    passed[find(scores, passed.data(), above)] = INT32_MAX;
+    const int32_t* next = passed.data();
+    const int32_t length = problem_.count;
+    const size_t stride = capacity_ + 1;
+    int32_t* const candidates = found().indices;
+    for (int32_t begin = 0; begin < std::ssize(scores); begin += length, record += stride) {
+      const int32_t end = begin + length;
+      if (next[0] >= end || next[1] >= end) {  // One candidate at most.
+        record[0] = next[0] < end ? 1 : 0;
+        record[1] = next[0] - begin;
+        next += record[0];
+        continue;
+      }
+      int64_t count = 0;
+      while (*next < end) candidates[count++] = *next++ - begin;
+      start(boxes, scores.data() + begin, record + 1);
+      rest_.ceiling = rest_.floor;
+      *record = suppress_found(count);
+    }
+  }
+
   /// Completes what has been found. Past its end, every lane names a box.
   HWY_INLINE void fill_keys(int64_t count) {
     const Candidates band = found();
     const float* scores = scores_.data();
     hn::StoreU(hn::Zero(kI32), kI32, band.indices + count);
+    // One by one, since AMD's gather is slower.
+    for (int64_t i = 0; i < count; ++i) {
+      band.keys[i] = std::bit_cast<int32_t>(scores[band.indices[i]]);
+    }
     for (int64_t first = 0; first < count; first += kLanes) {
-      const F32 x = hn::GatherIndex(kF32, scores, hn::LoadU(kI32, band.indices + first));
+      const F32 x = hn::BitCast(kF32, hn::LoadU(kI32, band.keys + first));
       hn::StoreU(float_keys(x), kI32, band.keys + first);
     }
   }
@@ -263,7 +331,8 @@ class Suppressor {
     std::array<Box, kFew> kept;
     for (int i = 0; i < count && kept_ < capacity_; ++i) {
       const auto index = static_cast<int32_t>(keys[i]);
-      const Box box = kept[kept_] = problem_.rule.box(boxes_ + (int64_t{4} * index));
+      // Made in place: a copy would load at once what was stored in parts, and wait for it.
+      const Box& box = *new (&kept[kept_]) Box(problem_.rule.box(boxes_ + (int64_t{4} * index)));
       bool suppressed = false;
       for (size_t k = 0; k < kept_; ++k) {
         suppressed |= NmsRule::may_suppress(kept[k], box) && problem_.rule.suppresses(kept[k], box);
@@ -271,6 +340,39 @@ class Suppressor {
       if (!suppressed) indices_[kept_++] = index;
     }
     return static_cast<int32_t>(kept_);
+  }
+
+  /// The same for a few vectors of them, which a bit each can stand for.
+  template <int kVectors = kHandful / kLanes>
+  HWY_NOINLINE int32_t settle_handful(int count) {
+    if constexpr (kVectors > 1) {
+      if (count <= (kVectors - 1) * kLanes) return settle_handful<kVectors - 1>(count);
+    }
+    fill_keys(count);
+    const Candidates band = found();
+    Ranking::sort_by_counting<kVectors>(band, count);
+    std::array<Group, kVectors> groups;
+    for (int v = 0; v < kVectors; ++v) {
+      groups[v].load(problem_.rule, boxes_, band.indices + (v * kLanes));
+    }
+    const float threshold = problem_.rule.iou_threshold();
+    int32_t* next = indices_;
+    const int32_t* const end = next + capacity_;
+    for (uint64_t standing = (uint64_t{1} << count) - 1; standing != 0 && next != end;) {
+      const unsigned place = std::countr_zero(standing);
+      standing &= standing - 1;
+      *next++ = band.indices[place];
+      const Box box = groups[place / kLanes].get(place % kLanes);
+      uint64_t near = 0;
+      for (int v = 0; v < kVectors; ++v) {
+        near |= uint64_t{groups[v].may_suppress(box)} << (v * kLanes);
+      }
+      if (HWY_LIKELY((near & standing) == 0)) continue;
+      for (int v = 0; v < kVectors; ++v) {
+        standing &= ~(uint64_t{groups[v].suppress(box, threshold)} << (v * kLanes));
+      }
+    }
+    return static_cast<int32_t>(next - indices_);
   }
 
   HWY_INLINE void keep(const Box& box, int32_t index) {
@@ -358,12 +460,10 @@ class Suppressor {
 void suppress_lists(const NmsProblem& problem, int64_t begin, int64_t end, int32_t* records) {
   Suppressor suppressor(problem);
   for (int64_t list = begin; list < end;) {
-    const float* boxes = problem.boxes_of(list);
     const int64_t last = std::min(end, list - (list % problem.classes) + problem.classes);
-    for (; list < last; ++list) {
-      int32_t* record = records + (list * (problem.capacity() + 1));
-      *record = suppressor.suppress(boxes, problem.scores + (list * problem.count), record + 1);
-    }
+    suppressor.suppress(problem.boxes_of(list), problem.scores + (list * problem.count),
+                        last - list, records + (list * (problem.capacity() + 1)));
+    list = last;
   }
 }
 
@@ -411,16 +511,15 @@ Tensor nms(Isa isa, const NmsProblem& problem, ThreadPool& pool) {
   const auto result = std::make_shared_for_overwrite<int64_t[]>(rows * problem.columns);
   int64_t* row = result.get();
   const int columns = problem.columns;
-  for (int64_t list = 0, image = 0, label = 0; list < problem.lists; ++list) {
-    const int32_t* record = &records[list * stride];
-    for (const int32_t box : std::span(record + 1, *record)) {
-      if (columns > 2) *row++ = image;
-      if (columns > 1) *row++ = label;
-      *row++ = box;
-    }
-    if (++label == problem.classes) {
-      label = 0;
-      ++image;
+  const int64_t classes = problem.classes;
+  for (int64_t image = 0, list = 0; list < problem.lists; ++image) {
+    for (int64_t label = 0; label < classes; ++label, ++list) {
+      const int32_t* record = &records[list * stride];
+      for (const int32_t box : std::span(record + 1, *record)) {
+        if (columns > 2) *row++ = image;
+        if (columns > 1) *row++ = label;
+        *row++ = box;
+      }
     }
   }
   return Tensor::borrow(DType::Int64, nms_shape(problem, rows), result.get(), result);

@@ -83,10 +83,7 @@ class Ranking {
     }
   }
 
- private:
   static constexpr int kHandful = 4 * kLanes;
-  /// Only an order that was made to defeat the pivots takes so many splits of each candidate.
-  static constexpr int kDeepest = 64;
 
   /// A candidate's place is the number of better ones, and counting takes no branch.
   template <int kVectors = kHandful / kLanes>
@@ -120,6 +117,10 @@ class Ranking {
       part.indices[place] = indices[i];
     }
   }
+
+ private:
+  /// Only an order that was made to defeat the pivots takes so many splits of each candidate.
+  static constexpr int kDeepest = 64;
 
   HWY_NOINLINE void sort_plainly(Candidates part, int64_t size) const {
     std::copy_n(part.keys, size, spare_.keys);
