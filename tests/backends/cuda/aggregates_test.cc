@@ -103,6 +103,17 @@ TEST(GpuAggregates, MaxPoolsFloat16) {
   EXPECT_THAT(gpu_kernels(sketch.graph), ElementsAre("aggregate"));
 }
 
+TEST(GpuAggregates, MaxPoolsBytesWithANegativeScale) {
+  Random random(10);
+  Sketch sketch(random);
+  const Quantization grid = {DType::UInt8, {{-0.05F, 100}}};
+  const ValueId x =
+      sketch.graph.add(op::Dequantize{grid}, {sketch.input({2, 8, 7, 8}, DType::UInt8, 0, 255)});
+  const ValueId y = sketch.graph.add(
+      op::Pool{op::Pool::Kind::Max, square_window(3, 2, 1), false, false, kLast}, {x});
+  EXPECT_TRUE(sketch.gives(sketch.graph.add(op::Quantize{grid}, {y})));
+}
+
 TEST(GpuAggregates, ReduceMasksAndIds) {
   Random random(3);
   for (const DType dtype : {DType::Bool, DType::Int32, DType::Int64}) {

@@ -59,8 +59,9 @@ Launch plan(const Aggregate& step, const op::Pool& op, const Operands& operands)
   using enum PoolWindows::Kind;
   const int64_t channels = operands.outputs[0].shape().back();
   const bool maximum = op.kind == op::Pool::Kind::Max;
+  // Under a negative scale, the largest byte is the smallest number.
   const bool words = step.input.quantized() && channels % 4 == 0 &&
-                     (maximum ? step.input == step.output
+                     (maximum ? step.input == step.output && step.input.scale > 0
                               : element_count(op.window.size) <= PoolWindows::kMostWordTaps);
   PoolWindows::Kind kind = op.count_padding ? MeanWithPadding : Mean;
   if (maximum) kind = Max;
