@@ -9,6 +9,7 @@
 
 #include "octavo/backends/cpu/compile.h"
 #include "octavo/base/error.h"
+#include "octavo/base/integer.h"
 #include "octavo/runtime/context.h"
 #include "octavo/tensor/elements.h"
 
@@ -81,7 +82,7 @@ double slack_for(std::span<const double> expected, DType dtype, Agreement agreem
 Mismatches compare(const Tensor& found, const Tensor& expected, Agreement agreement,
                    ThreadPool& pool) {
   constexpr int64_t kPiece = 1 << 18;
-  std::vector<Mismatches> pieces((found.size() + kPiece - 1) / kPiece);
+  std::vector<Mismatches> pieces(ceil_div(found.size(), kPiece));
   pool.parallel_for(std::ssize(pieces), [&](int64_t piece, int /*worker*/) {
     const int64_t first = piece * kPiece;
     const size_t offset = first * size_of(found.dtype());

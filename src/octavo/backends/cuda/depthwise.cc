@@ -144,12 +144,7 @@ GpuStep real_step(const LayerGroup& group, const cpu::WeightedLayer& layer, cons
 
 std::optional<GpuStep> lower_depthwise(const Lowering& lowering, const Node& root) {
   const std::optional<LayerGroup> group = lowering.match_layer(root);
-  if (!group) return std::nullopt;
-  const Node& node = *group->shared.layer;
-  const auto* conv = node.as<op::Conv>();
-  if (conv == nullptr) return std::nullopt;
-  const Shape weights = lowering.graph().fact(node.inputs[1]).shape();
-  if (weights[0] != conv->groups || weights[1] != 1) return std::nullopt;
+  if (!group || is_dense_layer(lowering.graph(), *group->shared.layer)) return std::nullopt;
   const cpu::WeightedLayer layer = cpu::describe_layer(lowering.shared(), group->shared);
   return layer.arithmetic.input ? integer_step(*group, layer)
                                 : real_step(*group, layer, lowering.source(layer.input));

@@ -38,14 +38,6 @@ float largest_magnitude(std::span<const float> values) {
   return largest;
 }
 
-/// The half-precision value that a Cast to float32 reads, if `value` is such a Cast's.
-std::optional<ValueId> half_behind(const Graph& graph, ValueId value) {
-  const Node* cast = graph.produced_by<op::Cast>(value);
-  if (cast == nullptr || graph.fact(value).dtype != DType::Float32) return std::nullopt;
-  if (graph.fact(cast->inputs[0]).dtype != DType::Float16) return std::nullopt;
-  return cast->inputs[0];
-}
-
 bool is_elementwise(const Node& node) {
   return node.is<op::Unary, op::Binary, op::Select, op::Cast, op::Dequantize>();
 }
@@ -314,14 +306,6 @@ bool has_halves(const Graph& graph) {
 
 Graph transpose_halves(const Graph& graph) {
   return has_halves(graph) ? rewrite(graph, std::array<Rule, 1>{transpose_before_widening}) : graph;
-}
-
-bool is_dense_layer(const Graph& graph, const Node& node) {
-  if (!node.is<op::Conv, op::ConvTranspose, op::MatMul>()) return false;
-  if (graph.fact(node.output()).dtype != DType::Float32) return false;
-  const auto* conv = node.as<op::Conv>();
-  const Dims& weights = graph.fact(node.inputs[1]).dims;
-  return conv == nullptr || !weights[0].is(conv->groups) || !weights[1].is(1);
 }
 
 }  // namespace octavo::cuda

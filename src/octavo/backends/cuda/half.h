@@ -26,7 +26,4 @@ bool has_halves(const Graph& graph);
 /// Undoes what converting the layout does to halves: each Transpose of them moves halves again.
 Graph transpose_halves(const Graph& graph);
 
-/// Whether the node is a float32 ConvTranspose, MatMul, or Conv that is not depthwise.
-bool is_dense_layer(const Graph& graph, const Node& node);
-
 }  // namespace octavo::cuda

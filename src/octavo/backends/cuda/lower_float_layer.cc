@@ -17,7 +17,6 @@ namespace octavo::cuda {
 namespace {
 
 constexpr Format kFloat;
-constexpr Format kHalf = {Format::Type::Float16};
 
 /// Divides a job's output among threads. No vector straddles a multiple of `run` channels.
 template <class Job>

@@ -5,8 +5,6 @@
 namespace octavo::cuda {
 namespace {
 
-constexpr Format kHalf = {Format::Type::Float16};
-
 bool casts(const Graph& graph, const Node* node, DType from, DType to) {
   return node != nullptr && node->op == Op(op::Cast{to}) &&
          graph.fact(node->inputs[0]).dtype == from;
@@ -19,9 +17,22 @@ Format format_of(const std::optional<Affine>& quantization) {
   return {Format::Type::UInt8, quantization->scale, quantization->zero_point};
 }
 
+std::optional<ValueId> half_behind(const Graph& graph, ValueId value) {
+  const Node* node = graph.producer(value);
+  if (!casts(graph, node, DType::Float16, DType::Float32)) return std::nullopt;
+  return node->inputs[0];
+}
+
+bool is_dense_layer(const Graph& graph, const Node& node) {
+  if (!node.is<op::Conv, op::ConvTranspose, op::MatMul>()) return false;
+  if (graph.fact(node.output()).dtype != DType::Float32) return false;
+  const auto* conv = node.as<op::Conv>();
+  const Dims& weights = graph.fact(node.inputs[1]).dims;
+  return conv == nullptr || !weights[0].is(conv->groups) || !weights[1].is(1);
+}
+
 Source Lowering::source(ValueId value) const {
-  const Node* node = graph().producer(value);
-  if (casts(graph(), node, DType::Float16, DType::Float32)) return {node->inputs[0], kHalf};
+  if (const std::optional<ValueId> half = half_behind(graph(), value)) return {*half, kHalf};
   const cpu::Source found = shared_.source(value);
   return {found.value, format_of(found.quantization)};
 }

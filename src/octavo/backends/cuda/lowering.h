@@ -13,8 +13,16 @@
 
 namespace octavo::cuda {
 
+inline constexpr Format kHalf = {Format::Type::Float16};
+
 /// Quantized uint8, or float32 without a quantization.
 Format format_of(const std::optional<Affine>& quantization);
+
+/// The float16 value that a Cast to float32 reads, if `value` is such a Cast's.
+std::optional<ValueId> half_behind(const Graph& graph, ValueId value);
+
+/// Whether the node is a float32 ConvTranspose, MatMul, or Conv that is not depthwise.
+bool is_dense_layer(const Graph& graph, const Node& node);
 
 /// A float32 operand as a kernel reads it.
 struct Source {
