@@ -3,6 +3,7 @@
 
 #include "backends/cuda/check.h"
 #include "octavo/backends/cuda/half.h"
+#include "octavo/backends/cuda/lowering.h"
 #include "octavo/reference/reference.h"
 #include "octavo/runtime/context.h"
 
@@ -274,6 +275,21 @@ TEST(HalfLayers, AnOverflowThatNoLaterLayerReadsIsAnError) {
   const Graph half = net.in_half(net.dense(columns_from(0), 8));
   EXPECT_THAT([&] { run(half, net.inputs()); },
               ::testing::ThrowsMessage<InputError>(HasSubstr("too large for float16")));
+}
+
+TEST(HalfLayers, AnOverflowIsLeftToALaterLayerOnlyIfNoneCanEscape) {
+  for (const bool sliced : {false, true}) {
+    for (const bool is_output : {false, true}) {
+      Random random(1);
+      Net net(random);
+      const ValueId x = net.input({4, 16}, DType::Float16);
+      const ValueId read =
+          sliced ? net.add(op::Slice{{1}}, {x, net.sizes({0}), net.sizes({8}), net.sizes({1})}) : x;
+      net.graph.add_output("y", net.dense(net.add(op::Cast{DType::Float32}, {read}), 8));
+      net.graph.add_output("other", is_output ? x : net.add(op::ShapeOf{}, {x}));
+      EXPECT_EQ(cuda::Lowering(net.graph).passes_overflow_on(x), !sliced || !is_output);
+    }
+  }
 }
 
 TEST(StoreInHalf, KeepsGroupsWholeAndMovesHalves) {

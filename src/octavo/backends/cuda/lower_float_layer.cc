@@ -316,31 +316,6 @@ struct BatchedKernel {
   }
 };
 
-/// Whether an infinity among `root`'s halves would reach a later step of this kind, and make its
-/// sums infinite or NaN too: one reads them all, or none can get to an output past such steps.
-bool passes_overflow_on(const Lowering& lowering, const Node& root) {
-  enum Share : uint8_t { kNothing, kPart, kWhole };
-  const Graph& graph = lowering.graph();
-  std::vector<Share> shares(graph.values().size());
-  shares[root.output()] = kWhole;
-  for (const Node& node : graph.nodes()) {
-    Share share = kNothing;
-    for (const ValueId input : node.inputs) share = std::max(share, shares[input]);
-    if (share == kNothing || node.is<op::ShapeOf>()) continue;
-    if (is_dense_layer(graph, node) && lowering.source(node.inputs[0]).format == kHalf) {
-      if (share == kWhole) return true;
-      continue;
-    }
-    const bool selects =
-        node.is<op::Slice, op::Gather, op::GatherElements, op::GatherNd, op::TopK, op::Select>();
-    for (const ValueId output : node.outputs) {
-      shares[output] = selects || !is_float(graph.fact(output).dtype) ? kPart : share;
-    }
-  }
-  return std::ranges::all_of(graph.outputs(),
-                             [&](const Port& port) { return shares[port.value] == kNothing; });
-}
-
 }  // namespace
 
 std::optional<GpuStep> lower_float_layer(const Lowering& lowering, const Node& root) {
@@ -351,7 +326,7 @@ std::optional<GpuStep> lower_float_layer(const Lowering& lowering, const Node& r
   const Source input = lowering.source(node.inputs[0]);
   HalfRole role = HalfRole::None;
   if (is_stored_in_half(graph) && (input.format == kHalf || group->output == kHalf)) {
-    const bool passed_on = group->output == kHalf && passes_overflow_on(lowering, root);
+    const bool passed_on = group->output == kHalf && lowering.passes_overflow_on(root.output());
     role = passed_on ? HalfRole::Inner : HalfRole::Last;
   }
   const std::vector<double> bias = cpu::float_arithmetic(graph, group->shared).bias;

@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <array>
-#include <ranges>
 
 #include "octavo/backends/cuda/integer_shapes.h"
 #include "octavo/backends/cuda/integer_weights.h"
@@ -147,12 +145,6 @@ Launch prepare(IntegerLayer layer, const Op& op, const Operands& operands) {
   return fastest_of(std::move(tactics), problem);
 }
 
-/// Layers take turns, so that each starts on what the one before left in the cache.
-bool goes_backwards(const Graph& graph, const Node& layer) {
-  const auto before = graph.nodes() | std::views::take(graph.value(layer.output()).producer);
-  return std::ranges::count_if(before, &Node::is<op::Conv, op::MatMul>) % 2 == 1;
-}
-
 }  // namespace
 
 std::optional<GpuStep> lower_integer_layer(const Lowering& lowering, const Node& root) {
@@ -161,11 +153,12 @@ std::optional<GpuStep> lower_integer_layer(const Lowering& lowering, const Node&
   const auto& [group, described] = *found;
   const IntegerWeights weights(described.filters);
   const IntegerEpilogue epilogue(group, described.arithmetic, weights.totals());
+  const Node& node = *group.shared.layer;
+  // Layers take turns, so that each starts on what the one before left in the cache.
   IntegerLayer layer{.zero_point = described.arithmetic.input->zero_point,
-                     .backwards = goes_backwards(lowering.graph(), *group.shared.layer)};
+                     .backwards = lowering.layers_before(node) % 2 == 1};
   const auto packed = std::make_shared<GpuConstant>(weights.pack(layer));
 
-  const Node& node = *group.shared.layer;
   const auto kernel = [layer, packed, epilogue, op = node.op](const Operands& operands) {
     IntegerLayer ready = layer;
     ready.weights = packed->data<int8_t>();

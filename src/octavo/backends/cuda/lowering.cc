@@ -1,6 +1,9 @@
 #include "octavo/backends/cuda/lowering.h"
 
+#include <ranges>
+
 #include "octavo/kernels/cuda/activation.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo::cuda {
 namespace {
@@ -8,6 +11,39 @@ namespace {
 bool casts(const Graph& graph, const Node* node, DType from, DType to) {
   return node != nullptr && node->op == Op(op::Cast{to}) &&
          graph.fact(node->inputs[0]).dtype == from;
+}
+
+/// For each value, see `Lowering::passes_overflow_on`.
+std::vector<bool> overflows_passed_on(const Graph& graph) {
+  struct Fate {
+    bool read_whole = false;  ///< By a layer of halves, in the end.
+    bool escapes = false;     ///< Some of it gets to an output through no such layer.
+  };
+  std::vector<Fate> fates(graph.values().size());
+  for (const Port& port : graph.outputs()) fates[port.value].escapes = true;
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (node.is<op::ShapeOf>()) continue;
+    Fate fate;
+    if (is_dense_layer(graph, node) && half_behind(graph, node.inputs[0])) {
+      fate.read_whole = true;
+    } else {
+      const bool selects =
+          node.is<op::Slice, op::Gather, op::GatherElements, op::GatherNd, op::TopK, op::Select>();
+      for (const ValueId output : node.outputs) {
+        fate.read_whole |=
+            fates[output].read_whole && !selects && is_float(graph.fact(output).dtype);
+        fate.escapes |= fates[output].escapes;
+      }
+    }
+    for (const ValueId input : node.inputs) {
+      fates[input].read_whole |= fate.read_whole;
+      fates[input].escapes |= fate.escapes;
+    }
+  }
+  std::vector<bool> passed_on;
+  passed_on.reserve(fates.size());
+  for (const Fate& fate : fates) passed_on.push_back(fate.read_whole || !fate.escapes);
+  return passed_on;
 }
 
 }  // namespace
@@ -29,6 +65,15 @@ bool is_dense_layer(const Graph& graph, const Node& node) {
   const auto* conv = node.as<op::Conv>();
   const Dims& weights = graph.fact(node.inputs[1]).dims;
   return conv == nullptr || !weights[0].is(conv->groups) || !weights[1].is(1);
+}
+
+Lowering::Lowering(const Graph& graph)
+    : shared_(graph, cpu::default_isa()), passes_overflow_on_(overflows_passed_on(graph)) {
+  int layers = 0;
+  for (const Node& node : graph.nodes()) {
+    layers_before_.push_back(layers);
+    if (node.is<op::Conv, op::MatMul>()) ++layers;
+  }
 }
 
 Source Lowering::source(ValueId value) const {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "octavo/backends/cpu/layer_group.h"
 #include "octavo/device/module.h"
@@ -45,7 +46,7 @@ struct LayerGroup {
 
 class Lowering {
  public:
-  explicit Lowering(const Graph& graph) : shared_(graph, cpu::default_isa()) {}
+  explicit Lowering(const Graph& graph);
 
   const cpu::Lowering& shared() const { return shared_; }
   const Graph& graph() const { return shared_.graph(); }
@@ -61,8 +62,18 @@ class Lowering {
   /// Whether a layer's step would take in the value's producer. Other matchers leave it be.
   bool ends_layer(ValueId value) const;
 
+  /// How many Conv and MatMul nodes come before this one in the graph.
+  int layers_before(const Node& layer) const {
+    return layers_before_[graph().value(layer.output()).producer];
+  }
+  /// Whether an infinity in the value would reach a later layer that reads halves, and make its
+  /// sums infinite or NaN too: one reads it all, or none of it can get to an output past them.
+  bool passes_overflow_on(ValueId value) const { return passes_overflow_on_[value]; }
+
  private:
   cpu::Lowering shared_;
+  std::vector<int> layers_before_;
+  std::vector<bool> passes_overflow_on_;
 };
 
 /// How near a step's outputs must be to the CPU's, from the same inputs.
