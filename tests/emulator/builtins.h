@@ -13,7 +13,6 @@
 
 #define __global__
 #define __device__
-#define __host__
 #define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
@@ -38,7 +37,7 @@ struct alignas(16) float4 {
   float x, y, z, w;
 };
 
-using std::isfinite, std::isnan, std::max, std::min;
+using std::isnan, std::max, std::min;
 
 inline float __expf(float x) { return std::exp(x); }
 inline float __fdividef(float a, float b) { return a / b; }
@@ -58,15 +57,6 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   return result;
 }
 
-template <class Combine>
-unsigned for_each_byte(unsigned a, unsigned b, const Combine& combine) {
-  unsigned result = 0;
-  for (int shift = 0; shift < 32; shift += 8)
-    result |= combine((a >> shift) & 0xFF, (b >> shift) & 0xFF) << shift;
-  return result;
-}
-inline unsigned __vmaxu4(unsigned a, unsigned b) { return for_each_byte(a, b, std::ranges::max); }
-inline unsigned __vminu4(unsigned a, unsigned b) { return for_each_byte(a, b, std::ranges::min); }
 inline unsigned __vmaxu2(unsigned a, unsigned b) {
   return (max(a >> 16, b >> 16) << 16) | max(a & 0xFFFF, b & 0xFFFF);
 }
@@ -96,14 +86,9 @@ T atomicMax(T* address, std::type_identity_t<T> value) {
   return atomicExch(address, max(*address, value));
 }
 template <class T>
-T atomicMin(T* address, std::type_identity_t<T> value) {
-  return atomicExch(address, min(*address, value));
-}
-template <class T>
 T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
   return atomicExch(address, *address == expected ? value : *address);
 }
-inline void __threadfence() {}
 
 inline void __syncthreads() { octavo::cuda::emulator::wait_for_block(); }
 
@@ -115,17 +100,12 @@ const T* gather_from_warp(const T& mine) {
 }
 inline void __syncwarp() { gather_from_warp(false); }
 template <class T>
-T __shfl_sync(unsigned /*mask*/, T value, int source, int width = 32) {
-  return gather_from_warp(value)[(threadIdx.x % 32 / width * width) + (source & (width - 1))];
+T __shfl_sync(unsigned /*mask*/, T value, int source) {
+  return gather_from_warp(value)[source & 31];
 }
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int flipped) {
   return __shfl_sync(mask, value, static_cast<int>(threadIdx.x) ^ flipped);
-}
-template <class T>
-T __shfl_up_sync(unsigned mask, T value, int distance) {
-  const auto lane = static_cast<int>(threadIdx.x % 32);
-  return __shfl_sync(mask, value, lane >= distance ? lane - distance : lane);
 }
 inline unsigned __ballot_sync(unsigned /*mask*/, bool vote) {
   const bool* votes = gather_from_warp(vote);

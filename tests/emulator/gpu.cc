@@ -96,7 +96,7 @@ class EmulatedGpu : public Gpu {
 }  // namespace
 
 void start(Stream& stream, const Grid& grid, std::function<void()> thread) {
-  if (grid.threads < 1 || grid.threads > 1024 || grid.blocks_y > 65535 || grid.blocks_z > 65535 ||
+  if (grid.threads < 1 || grid.threads > 1024 || grid.blocks_y > 65535 ||
       grid.shared_bytes > block_shared_bytes()) {
     internal_error("no GPU can run this grid");
   }

@@ -142,14 +142,12 @@ thread_local std::byte* shared = nullptr;
 
 void run_grid(const Grid& grid, const std::function<void()>& thread) {
   blockDim = {static_cast<unsigned>(grid.threads), 1, 1};
-  gridDim = {static_cast<unsigned>(grid.blocks), static_cast<unsigned>(grid.blocks_y),
-             static_cast<unsigned>(grid.blocks_z)};
+  gridDim = {static_cast<unsigned>(grid.blocks), static_cast<unsigned>(grid.blocks_y), 1};
   const GuardedMemory memory(grid.shared_bytes, 1024);
   shared = memory.data();
-  for (int64_t index = 0; index < grid.blocks * grid.blocks_y * grid.blocks_z; ++index) {
-    blockIdx = {static_cast<unsigned>(index % gridDim.x),
-                static_cast<unsigned>(index / gridDim.x % gridDim.y),
-                static_cast<unsigned>(index / gridDim.x / gridDim.y)};
+  for (int64_t index = 0; index < grid.blocks * grid.blocks_y; ++index) {
+    blockIdx = {static_cast<unsigned>(index % gridDim.x), static_cast<unsigned>(index / gridDim.x),
+                0};
     std::memset(shared, kGarbage, grid.shared_bytes);
     // Both orders, so that a missing barrier shows.
     Block running(grid, thread, index % 2 == 1);

@@ -14,14 +14,12 @@ class IntegerEpilogue {
   IntegerEpilogue(const LayerGroup& group, const cpu::Arithmetic& arithmetic,
                   std::span<const cpu::WeightTotals> totals);
 
-  /// Without the addresses of the per-channel constants.
-  const Epilogue& settings() const { return settings_; }
   /// Needs the GPU: see `GpuConstant::data`.
   Epilogue on_gpu() const;
   Agreement agreement() const;
 
  private:
-  Epilogue settings_;
+  Epilogue settings_;  // Without the addresses of the per-channel constants.
   int64_t padded_channels_;
   std::shared_ptr<GpuConstant> constants_;
 };

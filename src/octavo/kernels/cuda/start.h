@@ -11,9 +11,7 @@ struct Grid {
   int64_t blocks = 1;
   int threads = 1;
   int shared_bytes = 0;  ///< Besides the kernel's __shared__ variables.
-  /// Further axes of blocks, each at most 65,535.
-  int blocks_y = 1;
-  int blocks_z = 1;
+  int blocks_y = 1;      ///< A second axis of blocks, at most 65,535.
 };
 
 int multiprocessors();

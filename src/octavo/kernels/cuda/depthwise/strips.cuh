@@ -77,8 +77,7 @@ struct StripShape {
 ///     Totals start()                    the sums of a row of outputs, before any tap
 ///     arrange(row)                      makes a row ready for `add`
 ///     add(totals, arranged, tap_row)
-///     finish(totals, locate)            writes the outputs at `locate(0)` to `locate(kColumns -
-///     1)`
+///     finish(totals, locate)            writes `locate(0)` to `locate(kColumns - 1)`
 template <class Filter, class Job>
 __global__ void __launch_bounds__(kStripBlock) walk_strips(const Job job, const Strips strips) {
   constexpr int kSize = Filter::kSize;

@@ -168,7 +168,7 @@ int multiprocessors() { return driver_gpu().properties().multiprocessors; }
 int block_shared_bytes() { return driver_gpu().properties().block_shared_bytes; }
 
 void start_kernel(Stream& stream, const Grid& grid, const void* kernel, void** arguments) {
-  if (grid.blocks == 0 || grid.blocks_y == 0 || grid.blocks_z == 0) return;
+  if (grid.blocks == 0 || grid.blocks_y == 0) return;
   if (grid.blocks > std::numeric_limits<int32_t>::max()) {
     unsupported("the tensor is too large for the GPU's kernels. Use a smaller batch");
   }
@@ -177,7 +177,7 @@ void start_kernel(Stream& stream, const Grid& grid, const void* kernel, void** a
   cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{
-      .gridDim = dim3(grid.blocks, grid.blocks_y, grid.blocks_z),
+      .gridDim = dim3(grid.blocks, grid.blocks_y),
       .blockDim = dim3(grid.threads),
       .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
       .stream = native(stream),
