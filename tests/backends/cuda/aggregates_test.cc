@@ -1,5 +1,4 @@
 #include "backends/cuda/check.h"
-#include "octavo/runtime/context.h"
 
 namespace octavo::testing {
 namespace {
@@ -11,12 +10,6 @@ using Kind = op::Reduce::Kind;
 constexpr Layout kLast = Layout::ChannelsLast;
 constexpr Tolerance kHalfRounding = {2e-3, 2e-3};
 constexpr std::array kStorage = {DType::Float32, DType::Float16, DType::UInt8};
-
-/// A float32 value that is stored as `dtype`.
-ValueId stored_source(Sketch& sketch, const Shape& shape, DType dtype) {
-  if (dtype != DType::Float16) return sketch.source(shape, dtype == DType::UInt8);
-  return sketch.graph.add(op::Cast{DType::Float32}, {sketch.input(shape, dtype)});
-}
 
 ::testing::AssertionResult gives_stored(Sketch& sketch, ValueId value, DType dtype) {
   if (dtype != DType::Float16) return sketch.gives_about(value, dtype == DType::UInt8);
@@ -211,11 +204,6 @@ ValueId add_any_residual(Sketch& sketch, Random& random, ValueId y, DType dtype,
 Shape any_image(Random& random) {
   return {pick(random, 1, 2), pick(random, 3, 9), pick(random, 3, 11),
           one_of(random, {8, 12, 6, 7})};
-}
-
-std::vector<Tensor> run_plan(const Plan& plan, const std::vector<Tensor>& inputs) {
-  ThreadPool pool(1);
-  return Context(plan, pool).run(inputs);
 }
 
 TEST(GpuDepthwise, IntegersGiveTheBytesOfTheCpu) {

@@ -16,6 +16,16 @@ std::vector<std::string> cpu_kernel_names(const Graph& graph) {
   return names;
 }
 
+std::vector<Tensor> run_plan(const Plan& plan, const std::vector<Tensor>& inputs) {
+  ThreadPool pool(1);
+  return Context(plan, pool).run(inputs);
+}
+
+ValueId stored_source(Sketch& sketch, const Shape& shape, DType dtype) {
+  if (dtype != DType::Float16) return sketch.source(shape, dtype == DType::UInt8);
+  return sketch.graph.add(op::Cast{DType::Float32}, {sketch.input(shape, dtype)});
+}
+
 /// First from and to the GPU, where each tensor has memory of its own and an overrun is caught.
 /// Then twice from and to the host, which records and replays. All must give the same bytes.
 ::testing::AssertionResult matches_reference(const Graph& graph, const std::vector<Tensor>& inputs,

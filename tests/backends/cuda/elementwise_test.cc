@@ -1,6 +1,5 @@
 // Elementwise chains and movement: where they run, what fuses, and the paths that only the GPU has.
 #include "backends/cuda/check.h"
-#include "octavo/runtime/context.h"
 
 namespace octavo::testing {
 namespace {
@@ -29,12 +28,6 @@ ValueId cast_to(Sketch& sketch, DType dtype, ValueId x) {
   return sketch.graph.add(op::Cast{dtype}, {x});
 }
 
-/// Floats that are stored as `dtype`.
-ValueId stored(Sketch& sketch, const Shape& shape, DType dtype) {
-  if (dtype == Float16) return cast_to(sketch, Float32, sketch.input(shape, dtype));
-  return sketch.source(shape, dtype == UInt8);
-}
-
 ValueId store(Sketch& sketch, ValueId value, DType dtype) {
   if (dtype == Float16) return cast_to(sketch, dtype, value);
   return dtype == UInt8 ? sketch.quantize(value) : value;
@@ -44,9 +37,7 @@ void run_on_gpu(const Sketch& sketch, ValueId value) {
   Graph graph = sketch.graph;
   graph.add_output("y", value);
   ASSERT_THAT(cpu_kernel_names(graph), IsEmpty());
-  ThreadPool pool(1);
-  const Plan plan = cuda::compile(graph);
-  Context(plan, pool).run(sketch.inputs());
+  run_plan(cuda::compile(graph), sketch.inputs());
 }
 
 TEST(GpuElementwise, ConvertsBetweenAnyTwoFormatsInOneStep) {
@@ -56,7 +47,7 @@ TEST(GpuElementwise, ConvertsBetweenAnyTwoFormatsInOneStep) {
       for (const int64_t size : {1, 3, 4, 2047, 2048, 2050, 8209}) {
         if (from == to && from != UInt8) continue;
         Sketch sketch(random);
-        EXPECT_TRUE(gives_by(sketch, store(sketch, stored(sketch, {size}, from), to),
+        EXPECT_TRUE(gives_by(sketch, store(sketch, stored_source(sketch, {size}, from), to),
                              {from == to ? "table" : "elementwise"}));
       }
     }
@@ -86,8 +77,9 @@ TEST(GpuElementwise, BroadcastsEachFormatAlongEachAxis) {
       for (const Shape& other :
            {Shape{channels}, Shape{3, 1, channels}, Shape{3, 91, 1}, Shape{}}) {
         Sketch sketch(random);
-        const ValueId x = stored(sketch, {3, 91, channels}, dtype);
-        const ValueId scaled = sketch.binary(BinaryKind::Mul, x, stored(sketch, other, dtype));
+        const ValueId x = stored_source(sketch, {3, 91, channels}, dtype);
+        const ValueId scaled =
+            sketch.binary(BinaryKind::Mul, x, stored_source(sketch, other, dtype));
         const ValueId y = sketch.binary(BinaryKind::Sub, sketch.constant(other), scaled);
         EXPECT_TRUE(gives_by(sketch, store(sketch, y, dtype), {"elementwise"}));
       }
@@ -118,7 +110,7 @@ TEST(GpuElementwise, ScalesAndShiftsTheChannelsOfBytes) {
     for (const BinaryKind kind : {BinaryKind::Mul, BinaryKind::Add}) {
       if (trial % 3 == (kind == BinaryKind::Mul ? 1 : 2)) continue;
       const Shape row = pick(random, 0, 7) == 0 ? Shape{2, 1, channels} : Shape{channels};
-      const ValueId other = stored(sketch, row, one_of(random, {Float32, Float16}));
+      const ValueId other = stored_source(sketch, row, one_of(random, {Float32, Float16}));
       y = coin(random) ? sketch.binary(kind, y, other) : sketch.binary(kind, other, y);
     }
     if (coin(random)) y = sketch.graph.add(op::Unary::of(UnaryKind::Clip, -0.3F, 1.7F), {y});
@@ -136,7 +128,7 @@ TEST(GpuElementwise, AnActivationOfBytesIsATable) {
 TEST(GpuElementwise, HalvesThatOthersReadAreWidenedByEachReader) {
   Random random(6);
   Sketch sketch(random);
-  const ValueId x = stored(sketch, {70}, Float16);
+  const ValueId x = stored_source(sketch, {70}, Float16);
   sketch.graph.add_output("other", unary(sketch, UnaryKind::Neg, x));
   EXPECT_TRUE(gives_by(sketch, unary(sketch, UnaryKind::Abs, x), {"elementwise", "elementwise"}));
 }

@@ -76,12 +76,6 @@ bool is_rounded(const Graph& graph, const std::string& name) {
   });
 }
 
-std::vector<Tensor> run(const Graph& graph, const std::vector<Tensor>& inputs) {
-  ThreadPool pool(1);
-  const Plan plan = cuda::compile(graph);
-  return Context(plan, pool).run(inputs);
-}
-
 /// The rewritten graph runs as it says, and stays near the original.
 ::testing::AssertionResult runs_in_half(const Net& net, const Graph& half) {
   auto result = matches_reference(half, net.inputs(), kHalfSums);
@@ -122,7 +116,8 @@ TEST(FloatLayers, Float32KeepsEveryBitOfItsOperands) {
                               {net.input(filled({4, 18, 18, 64}, kValue)),
                                net.graph.add_constant(filled({64, 64, size, size}, 1))});
     net.graph.add_output("y", y);
-    EXPECT_THAT(to_vector<float>(run(net.graph, net.inputs())[0]), Each(kValue * 64 * size * size));
+    EXPECT_THAT(to_vector<float>(run_plan(cuda::compile(net.graph), net.inputs())[0]),
+                Each(kValue * 64 * size * size));
   }
 }
 
@@ -257,7 +252,7 @@ TEST(HalfLayers, AnOverflowInAnOutputIsAnError) {
   const Graph half = net.in_half(net.add(op::Cast{DType::Float16}, {y}));
   EXPECT_THAT(kernel_names(cuda::compile(net.graph)), ElementsAre("matmul float32"));
   EXPECT_THAT(kernel_names(cuda::compile(half)), ElementsAre("matmul float16"));
-  EXPECT_THAT([&] { run(half, net.inputs()); },
+  EXPECT_THAT([&] { run_plan(cuda::compile(half), net.inputs()); },
               ::testing::ThrowsMessage<InputError>(HasSubstr("too large for float16")));
 }
 
@@ -273,7 +268,7 @@ TEST(HalfLayers, AnOverflowThatNoLaterLayerReadsIsAnError) {
   };
   net.graph.add_output("rest", columns_from(8));
   const Graph half = net.in_half(net.dense(columns_from(0), 8));
-  EXPECT_THAT([&] { run(half, net.inputs()); },
+  EXPECT_THAT([&] { run_plan(cuda::compile(half), net.inputs()); },
               ::testing::ThrowsMessage<InputError>(HasSubstr("too large for float16")));
 }
 
@@ -337,8 +332,8 @@ TEST(StoreInHalf, LeavesWhatFollowsTheLastLayer) {
   const ValueId boxes = net.add(op::Binary{}, {offsets, net.number(1900.25F)}, "boxes");
   const Graph half = net.in_half(net.add(op::Transpose{{1, 0}}, {boxes}));
   EXPECT_FALSE(is_rounded(half, "offsets") || is_rounded(half, "boxes"));
-  EXPECT_TRUE(
-      all_close(run(half, net.inputs())[0], reference::run(net.graph, net.inputs())[0], 1e-2, 0));
+  EXPECT_TRUE(all_close(run_plan(cuda::compile(half), net.inputs())[0],
+                        reference::run(net.graph, net.inputs())[0], 1e-2, 0));
 }
 
 TEST(StoreInHalf, LeavesIndicesAndSamplingPositions) {
