@@ -108,6 +108,10 @@ def test_filling_or_dropping_gives_every_shard_as_many_batches(photos, policy, c
 def test_an_epoch_without_a_batch_is_an_error(photos):
     with pytest.raises(octavo.InputError, match="no full batch of 8"):
         list(train(photos, batch_size=8, last_batch_policy="drop"))
+    begun = train(photos, batch_size=8, last_batch_policy="drop")
+    begun.run()
+    with pytest.raises(octavo.InputError, match="no full batch of 8"):
+        list(begun)
     with pytest.raises(octavo.InputError, match="7 samples, too few for num_shards=8"):
         train(photos, num_shards=8).build()
 

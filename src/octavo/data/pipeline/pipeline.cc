@@ -138,7 +138,8 @@ std::optional<int64_t> Pipeline::begin_epoch() {
   const auto left = [&] { return schedule->batches_left(state_->policy(), prefetcher.position()); };
   const auto [epoch, offset] = prefetcher.position();
   const bool is_fed = !prefetcher.program().feeds.empty();
-  if (offset > 0 && schedule && left() == 0) {
+  // Where no epoch has a batch, the prefetcher would look ahead for one without end.
+  if (offset > 0 && schedule && left() == 0 && schedule->batches_left(state_->policy()) > 0) {
     prefetcher.take(state_->policy(), {});  // The end of the epoch, which keeps what is ahead.
   } else if (offset > 0 && !state_->resumable && !is_fed) {
     prefetcher.seek({epoch + 1, 0});
