@@ -62,6 +62,11 @@ Source pipeline_samples(const Definition& definition, const Binding& binding,
         "expected the pipeline to give the model's {} inputs and at most a label, found {} outputs",
         inputs, program.outputs.size());
   }
+  for (const Input& input : binding.fed()) {
+    if (!input.shape.empty()) continue;
+    fail("input '{0}' is a scalar, and a pipeline gives batches; fix it with --set {0}=VALUE",
+         input.name);
+  }
   Position start;
   const auto draws = std::make_shared<const std::vector<Draw>>(
       Schedule(*program.order, program.order->size).take(start, LastBatchPolicy::Partial));
