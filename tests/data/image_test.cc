@@ -292,6 +292,7 @@ TEST(Recipe, RefusesWhatItCannotHonour) {
       {{.preprocess = "unit", .mean = {0.485F}, .std = {0.229F}}, "pixel units"},
       {{.stored_preprocessing = R"({"version":2})"}, "update Octavo"},
       {{.stored_preprocessing = "{"}, "stored in the model"},
+      {{.stored_preprocessing = std::string(100, '[') + std::string(100, ']')}, "nested"},
   };
   for (const auto& row : cases) {
     EXPECT_THAT([&] { choose_recipe(row.first, {}); }, throws_with<Error>(row.second));

@@ -189,6 +189,7 @@ def test_a_config_gives_the_geometry_and_the_open_sizes(
         (hugging_face("CLIP", size=56), "crop_size"),
         ({"architectures": ["ViTModel"]}, "preprocessor_config.json"),
         (timm(crop_pct=0), "crop_pct"),
+        (timm(mean=json.loads("[" * 100 + "]" * 100)), "nested"),
     ],
 )
 def test_a_config_that_cannot_be_followed_is_refused(tmp_path, picture, arguments, config, problem):

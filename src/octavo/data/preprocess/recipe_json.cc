@@ -14,13 +14,19 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kVersion = 1;
+// The JSON library copies and prints values by recursion.
+constexpr int kMaxNesting = 64;
 
 /// Calls `read(json)`, and turns what the JSON library throws into an InputError.
 template <class Read>
 Recipe parse(std::string_view text, std::string_view what, const Read& read) {
+  const auto limit_nesting = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+    if (depth > kMaxNesting) fail("it is nested more than {} deep", kMaxNesting);
+    return true;
+  };
   return with_context(what, [&] {
     try {
-      return read(Json::parse(text));
+      return read(Json::parse(text, limit_nesting));
     } catch (const Json::exception& error) {
       const std::string_view message = error.what();
       fail("{}", message.substr(message.find(' ') + 1));  // Without the library's error number.
