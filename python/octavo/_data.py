@@ -39,7 +39,9 @@ class DataOptions(TypedDict, total=False):
     label_offset: int | None
 
 
-def _numbers(values: Real | Iterable[float]) -> list[float]:
+def _numbers(values: Real | Iterable[float] | str) -> list[float]:
+    if isinstance(values, str | bytes):  # "128" would be read as 1, 2 and 8.
+        raise TypeError
     return [float(values)] if isinstance(values, Real) else [float(value) for value in values]
 
 

@@ -148,6 +148,7 @@ def test_an_engine_says_what_is_wrong_with_an_input(classifier, inputs, parts):
         ({"threads": -1}, octavo.InputError, "threads"),
         ({"samples": 0}, octavo.InputError, "samples"),
         ({"mean": "grey"}, octavo.InputError, "mean"),
+        ({"mean": "128"}, octavo.InputError, "cannot use '128' for the option mean"),
         ({"preprocess": "torchvision"}, octavo.InputError, "preprocess"),
         ({"keep_float": "nothing*"}, octavo.InputError, "nothing*"),
         ({"colour": True}, TypeError, "colour"),
