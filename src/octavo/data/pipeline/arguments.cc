@@ -42,7 +42,7 @@ std::vector<double> Parameter::numbers(const Call& call, size_t count) const {
     fail("expected {} for '{}', found {}",
          count == 1 ? "one value" : fmt::format("one value or {}", count), name_, given.size());
   }
-  given.resize(count, double{given.front()});
+  if (given.size() == 1) given.resize(count, double{given.front()});
   return given;
 }
 
