@@ -91,6 +91,16 @@ TEST_F(Files, AFixedBatchIsFilledUpWithRepeats) {
   EXPECT_THAT(last.labels, ElementsAre(1));
 }
 
+TEST_F(Files, ImagesOfDifferentSizesDoNotShareABatch) {
+  folder_.write("a.png", png_of(image_of({1, 1}, 3, {0})));
+  folder_.write("b.png", png_of(image_of({2, 2}, 3, {0})));
+  const auto refuses = throws_with("b.png", "[1,1,2,2]", "[1,1,1,1]", "--shape");
+  input_.shape = {2, 1, kOpen, kOpen};
+  EXPECT_THAT([&] { open()->at(0); }, refuses);
+  input_.shape[0] = kOpen;
+  EXPECT_THAT([&] { in_batches(*open(), 2)->at(0); }, refuses);
+}
+
 TEST_F(Files, NoDataIsAnError) {
   EXPECT_THAT([&] { open(); }, throws_with("no samples", "no files"));
   EXPECT_THAT([&] { open("missing"); }, throws_with("missing", "No such file"));

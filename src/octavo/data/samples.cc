@@ -38,18 +38,10 @@ class Batches final : public Samples {
   int64_t size() const override { return ceil_div(samples_.size(), batch_); }
   Sample at(int64_t index) const override {
     const int64_t first = index * batch_;
-    Sample call{.items = std::min(batch_, samples_.size() - first)};
-    call.repeats = batch_ - call.items;
-    std::vector<std::vector<Tensor>> columns;
-    for (int64_t row = 0; row < call.items; ++row) {
-      const Sample item = samples_.at(first + row);
-      if (row == 0) call.name = "the batch that starts with " + item.name;
-      columns.resize(item.inputs.size());
-      for (size_t i = 0; i < columns.size(); ++i) columns[i].push_back(item.inputs[i]);
-      call.labels.insert(call.labels.end(), item.labels.begin(), item.labels.end());
-    }
-    for (const std::vector<Tensor>& column : columns) call.inputs.push_back(stack(column, batch_));
-    return call;
+    const int64_t end = std::min(first + batch_, samples_.size());
+    std::vector<Sample> items;
+    for (int64_t item = first; item < end; ++item) items.push_back(samples_.at(item));
+    return batch_of(items, batch_);
   }
   Description description() const override {
     Description description = samples_.description();
@@ -61,6 +53,24 @@ class Batches final : public Samples {
   const Samples& samples_;
   int64_t batch_;
 };
+
+/// One input of `items` along the first axis, with the last repeated until there are `batch`.
+Tensor stack(const std::vector<Sample>& items, size_t input, int64_t batch) {
+  const Tensor& first = items.front().inputs[input];
+  Shape shape = first.shape();
+  shape.at(0) = batch;
+  Tensor stacked(first.dtype(), std::move(shape));
+  for (int64_t row = 0; row < batch; ++row) {
+    const Sample& item = items[std::min(row, std::ssize(items) - 1)];
+    const Tensor& tensor = item.inputs[input];
+    if (tensor.shape() != first.shape()) {
+      fail("{}: its shape is {}, and others in its batch are {}; fix the size with --shape",
+           item.name, to_string(tensor.shape()), to_string(first.shape()));
+    }
+    std::copy_n(tensor.data(), tensor.byte_size(), stacked.data() + (row * tensor.byte_size()));
+  }
+  return stacked;
+}
 
 size_t byte_size(const Sample& sample) {
   size_t bytes = 0;
@@ -90,16 +100,19 @@ std::unique_ptr<Samples> excerpt(const Samples& samples, int64_t count) {
                 spread(is_stream ? std::min(count, samples.size()) : samples.size(), count));
 }
 
-Tensor stack(const std::vector<Tensor>& items, int64_t batch) {
-  if (batch == 1) return items.front();
-  Shape shape = items.front().shape();
-  shape.at(0) = batch;
-  Tensor stacked(items.front().dtype(), std::move(shape));
-  for (int64_t row = 0; row < batch; ++row) {
-    const Tensor& item = items[std::min(row, std::ssize(items) - 1)];
-    std::copy_n(item.data(), item.byte_size(), stacked.data() + (row * item.byte_size()));
+Sample batch_of(const std::vector<Sample>& items, int64_t batch) {
+  const Sample& first = items.at(0);
+  if (batch == 1) return first;
+  Sample call{.name = items.size() > 1 ? "the batch that starts with " + first.name : first.name,
+              .items = std::ssize(items),
+              .repeats = batch - std::ssize(items)};
+  for (size_t input = 0; input < first.inputs.size(); ++input) {
+    call.inputs.push_back(stack(items, input, batch));
   }
-  return stacked;
+  for (const Sample& item : items) {
+    call.labels.insert(call.labels.end(), item.labels.begin(), item.labels.end());
+  }
+  return call;
 }
 
 std::unique_ptr<Samples> in_batches(const Samples& samples, int64_t batch) {

@@ -73,8 +73,9 @@ std::unique_ptr<Samples> subset(const Samples& samples, std::vector<int64_t> ind
 /// consecutive in a stream, where errors add up from call to call.
 std::unique_ptr<Samples> excerpt(const Samples& samples, int64_t count);
 
-/// `items` along the first axis, with the last repeated until there are `batch`.
-Tensor stack(const std::vector<Tensor>& items, int64_t batch);
+/// From 1 to `batch` single items as one call, in which the last is repeated until it is full.
+/// Throws InputError if their shapes differ.
+Sample batch_of(const std::vector<Sample>& items, int64_t batch);
 
 /// A view of single items of one shape as calls of `batch`. `samples` must outlive it.
 std::unique_ptr<Samples> in_batches(const Samples& samples, int64_t batch);

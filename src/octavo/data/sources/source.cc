@@ -62,25 +62,16 @@ class SourceSamples final : public Samples {
 
   Sample at(int64_t index) const override {
     const int64_t first = index * batch_;
-    const int64_t count = std::min(batch_, std::ssize(chosen_) - first);
-    Sample sample{.name = source_.name(chosen_.at(first)), .repeats = batch_ - count};
-    std::vector<std::vector<Tensor>> columns(entry_inputs_.size());
-    for (int64_t i = first; i < first + count; ++i) {
-      read_into(chosen_[i], columns);
-      if (!description_.labelled) continue;
-      for (const int64_t label : checked_labels(chosen_[i])) sample.labels.push_back(label);
-    }
-    if (count > 1) sample.name = fmt::format("the batch that starts with {}", sample.name);
-
-    std::vector<Tensor> fed;
-    fed.reserve(columns.size());
-    for (const std::vector<Tensor>& column : columns) fed.push_back(stack(column, batch_));
-    sample.items = source_.entry == Entry::Batch ? items_of_call(fed.front(), sample) : count;
+    const int64_t end = std::min(first + batch_, std::ssize(chosen_));
+    std::vector<Sample> entries;
+    for (int64_t i = first; i < end; ++i) entries.push_back(read_entry(chosen_.at(i)));
+    Sample sample = batch_of(entries, batch_);
+    if (source_.entry == Entry::Batch) sample.items = items_of_call(sample);
     if (description_.labelled && std::ssize(sample.labels) != sample.items) {
       fail("{}: expected one label for each of its {} items, found {}", sample.name, sample.items,
            sample.labels.size());
     }
-    sample.inputs = binding_.complete(fed, index == 0);
+    sample.inputs = binding_.complete(sample.inputs, index == 0);
     sample.continues = binding_.is_stream() && index > 0;
     return sample;
   }
@@ -101,23 +92,20 @@ class SourceSamples final : public Samples {
     return labels;
   }
 
-  void read_into(int64_t entry, std::vector<std::vector<Tensor>>& columns) const {
-    const std::string name = source_.name(entry);
+  /// With only the inputs that are fed.
+  Sample read_entry(int64_t entry) const {
+    Sample sample{.name = source_.name(entry)};
     const auto read = [&] { return source_.read(entry); };
-    std::vector<Tensor> tensors = source_.errors_name_entry ? read() : with_context(name, read);
-    with_context(name, [&] {
-      tensors = check_call(entry_inputs_, std::move(tensors));
-      for (size_t i = 0; i < tensors.size(); ++i) {
-        if (!columns[i].empty() && columns[i].front().shape() != tensors[i].shape()) {
-          fail("its shape is {}, and others in its batch are {}; fix the size with --shape",
-               to_string(tensors[i].shape()), to_string(columns[i].front().shape()));
-        }
-        columns[i].push_back(tensors[i]);
-      }
-    });
+    std::vector<Tensor> tensors =
+        source_.errors_name_entry ? read() : with_context(sample.name, read);
+    sample.inputs =
+        with_context(sample.name, [&] { return check_call(entry_inputs_, std::move(tensors)); });
+    if (description_.labelled) sample.labels = checked_labels(entry);
+    return sample;
   }
 
-  int64_t items_of_call(const Tensor& first, const Sample& sample) const {
+  int64_t items_of_call(const Sample& sample) const {
+    const Tensor& first = sample.inputs.front();
     if (first.rank() == 0) return 1;
     // One label shows that a fixed first axis, as in [3,H,W], is not a batch.
     if (sample.labels.size() == 1 && entry_inputs_.front().shape[0] != kOpen) return 1;
