@@ -44,8 +44,7 @@ class Pipeline::State {
 
   LastBatchPolicy policy() {
     const std::optional<Order>& order = prefetcher().program().order;
-    return definition.last_batch_policy.value_or(
-        order && order->pad_last_batch ? LastBatchPolicy::Fill : LastBatchPolicy::Partial);
+    return definition.last_batch_policy.value_or(order.value_or(Order()).default_policy());
   }
 
   uint32_t fingerprint() {

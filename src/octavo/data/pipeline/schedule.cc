@@ -61,8 +61,7 @@ Draw Schedule::draw_at(Position position) {
 }
 
 std::vector<Draw> Schedule::take(Position& position, std::optional<LastBatchPolicy> policy) {
-  const int64_t length = epoch_length(
-      policy.value_or(order_.pad_last_batch ? LastBatchPolicy::Fill : LastBatchPolicy::Partial));
+  const int64_t length = epoch_length(policy.value_or(order_.default_policy()));
   const auto end_epoch = [&] { position = {position.epoch + 1, 0}; };
   std::vector<Draw> draws;
   while (std::ssize(draws) < batch_size_ && (!policy || position.offset < length)) {

@@ -32,6 +32,9 @@ struct Order {
   bool stick_to_shard = false;
   bool pad_last_batch = false;
 
+  LastBatchPolicy default_policy() const {
+    return pad_last_batch ? LastBatchPolicy::Fill : LastBatchPolicy::Partial;
+  }
   bool operator==(const Order&) const = default;
 };
 
@@ -41,7 +44,6 @@ class Schedule {
  public:
   Schedule(Order order, int64_t batch_size);
 
-  const Order& order() const { return order_; }
   /// In the epoch. With Fill and Drop every shard has as many, so that no worker waits for another.
   int64_t batches_left(LastBatchPolicy policy, Position position = {}) const;
 
