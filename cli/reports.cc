@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "octavo/api/counted.h"
 #include "octavo/base/printable.h"
 #include "terminal.h"
 
@@ -15,10 +16,6 @@ namespace {
 
 /// Metadata can be a whole vocabulary; --json has it in full.
 constexpr size_t kLongestValue = 300;
-
-std::string counted(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 

@@ -6,17 +6,16 @@
 #include "octavo/api/quantized_inputs.h"
 #include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
+#include "octavo/base/names.h"
 #include "octavo/device/gpu.h"
 
 namespace octavo {
 namespace {
 
 std::string list_names(const std::vector<TensorInfo>& infos) {
-  std::string names;
-  for (const TensorInfo& info : infos) {
-    names += fmt::format("{}'{}'", names.empty() ? "" : ", ", info.name);
-  }
-  return names.empty() ? "none" : names;
+  std::vector<std::string> names(infos.size());
+  std::ranges::transform(infos, names.begin(), &TensorInfo::name);
+  return names.empty() ? "none" : quoted_names(names);
 }
 
 void require_all(const std::vector<TensorInfo>& expected, size_t count) {

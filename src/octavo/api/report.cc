@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "octavo/api/counted.h"
 #include "octavo/api/files.h"
 #include "octavo/api/report_samples.h"
 #include "octavo/api/report_style.h"
@@ -22,10 +23,6 @@ using report::html;
 using report::name;
 
 constexpr size_t kLongestMessage = 2000;
-
-Html counted(int64_t count, std::string_view noun) {
-  return html("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 Html percent(double share) {
   return share > 0 && share < 0.0005 ? html("&lt;0.1%") : html("{:.1f}%", 100 * share);
@@ -127,8 +124,9 @@ Html settings(const Outcome& outcome, const std::optional<data::Recipe>& preproc
   add("Method",
       Html::text(report.method == quantizer::Method::Auto ? "the scales of a TensorRT cache"
                                                           : to_string(report.method)));
-  if (report.calibration_items > 0)
-    add("Calibrated on", counted(report.calibration_items, "sample"));
+  if (report.calibration_items > 0) {
+    add("Calibrated on", Html::text(counted(report.calibration_items, "sample")));
+  }
   if (preprocessing) add("Preprocessing", describe(*preprocessing));
   Html steps;
   for (const quantizer::RecoveryStep& step : report.recovery) {
