@@ -18,7 +18,6 @@ using data::Definition;
 using data::Pipeline;
 using data::Port;
 using ArgumentValue = decltype(data::Argument::value);
-// Any call may wait for one on another thread, whose feed needs the GIL.
 
 void check_signals(std::string_view /*stage*/, int64_t /*done*/, int64_t /*total*/) {
   const nb::gil_scoped_acquire gil;
@@ -92,6 +91,7 @@ void bind_pipeline(nb::module_& module) {
   nb::class_<data::Skipped>(module, "Skipped")
       .def_ro("count", &data::Skipped::count)
       .def_ro("reasons", &data::Skipped::reasons);
+  // Any call may wait for one on another thread, whose feed needs the GIL.
   nb::class_<Pipeline>(module, "Pipeline")
       .def(
           "__init__",
