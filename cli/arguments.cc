@@ -1,10 +1,10 @@
 #include "arguments.h"
 
-#include <CLI/CLI.hpp>
 #include <functional>
 #include <limits>
 #include <map>
 
+#include "command_line.h"
 #include "octavo/base/error.h"
 #include "octavo/formats/onnx/format.h"
 #include "values.h"
@@ -14,66 +14,20 @@ namespace {
 
 constexpr int kMostInt = std::numeric_limits<int>::max();
 constexpr int kOpsetWithChannelScales = 13;
-constexpr int kHelpIndent = 28;
 constexpr const char* kAnyModel =
     "A .onnx, a .tflite, a SavedModel folder, a frozen .pb,\nor a Keras .keras or .h5";
 constexpr const char* kCalibrationSamples =
     "How many to calibrate on, spread over the data.\nDefault: up to 256";
-
-using Take = std::function<void(const std::string&)>;
 
 template <class Target>
 Take text_into(Target& target) {
   return [&target](const std::string& text) { target = text; };
 }
 
-/// Adds options to one command, under headings.
-class CommandLine {
- public:
-  CommandLine(CLI::App& app, Arguments& arguments) : app_(app), arguments_(arguments) {}
-
-  void command(Command command, const std::string& name, const std::string& summary,
-               const std::string& example, const std::string& models = kAnyModel) {
-    command_ = app_.add_subcommand(name, summary)->group("Commands");
-    command_->footer("Example:\n  " + example);
-    command_->callback([&arguments = arguments_, command] { arguments.command = command; });
-    heading_ = "Options";
-    value("MODEL", " ", models, text_into(arguments_.model))->required();
-    flag("--json", "Print the result as one JSON object", arguments_.json);
-  }
-
-  void heading(const std::string& text) { heading_ = text; }
-
-  template <class Target>
-  void flag(const std::string& name, const std::string& help, Target& target) {
-    command_->add_flag_callback(name, [&target] { target = true; }, help)->group(heading_);
-  }
-
-  CLI::Option* value(const std::string& name, const std::string& placeholder,
-                     const std::string& help, const Take& take) {
-    const auto take_all = [name, take](const CLI::results_t& texts) {
-      for (const std::string& text : texts) {
-        with_context(name, [&] {
-          if (text.empty()) fail("expected a value, found an empty one");
-          take(text);
-        });
-      }
-      return true;
-    };
-    return command_->add_option(name, take_all, help)->option_text(placeholder)->group(heading_);
-  }
-
-  CLI::Option* repeatable(const std::string& name, const std::string& placeholder,
-                          const std::string& help, const Take& take) {
-    return value(name, placeholder, help, take)->take_all();
-  }
-
- private:
-  CLI::App& app_;
-  Arguments& arguments_;
-  CLI::App* command_ = nullptr;
-  std::string heading_;
-};
+template <class Target>
+std::function<void()> true_into(Target& target) {
+  return [&target] { target = true; };
+}
 
 template <class Target>
 Take integer_into(Target& target, int least, int most = kMostInt) {
@@ -100,6 +54,14 @@ Take assigned_in(std::map<std::string, Value>& target, const char* example, Pars
     const auto [name, value] = parse_assignment(text, example);
     if (!target.emplace(name, parse(value)).second) fail("'{}' is given twice", name);
   };
+}
+
+void add_command(CommandLine& line, Arguments& arguments, Command command, const std::string& name,
+                 const std::string& summary, const std::string& example,
+                 const std::string& models = kAnyModel) {
+  line.command(name, summary, example, [&arguments, command] { arguments.command = command; });
+  line.value("MODEL", " ", models, text_into(arguments.model), Use::Required);
+  line.flag("--json", "Print the result as one JSON object", true_into(arguments.json));
 }
 
 void add_resource_options(CommandLine& line, Resources& resources) {
@@ -130,7 +92,7 @@ void add_load_options(CommandLine& line, Arguments& arguments) {
   line.repeatable("--outputs", "NAME,...", "End the graph at these tensors",
                   names_into(load.outputs));
   line.flag("--allow-code", "Let a Keras file run the code that it holds (Lambda layers)",
-            arguments.allow_code);
+            true_into(arguments.allow_code));
 }
 
 /// For the commands that have no data to set inputs with.
@@ -141,8 +103,7 @@ void add_constant_option(CommandLine& line, LoadOptions& load) {
 
 void add_output_options(CommandLine& line, Arguments& arguments, int oldest_opset) {
   line.value("-o,--output", "OUT", "The .onnx or .tflite file to write (required)",
-             text_into(arguments.out))
-      ->required();
+             text_into(arguments.out), Use::Required);
   line.value("--opset", "N", "Its ONNX opset. Default: the lowest that holds the model",
              integer_into(arguments.save.opset, oldest_opset, onnx::kNewestOpset));
   line.value("--tensorrt-version", "V", "The TensorRT that must read it, as in 8.6",
@@ -164,8 +125,7 @@ void add_data_options(CommandLine& line, Arguments& arguments, const std::string
              fmt::format("A folder of images, a text list of 'name label' lines,\n"
                          "a .npy, a .npz, or a folder of those{}",
                          if_optional.empty() ? " (required)" : ".\n" + if_optional),
-             text_into(arguments.data))
-      ->required(if_optional.empty());
+             text_into(arguments.data), if_optional.empty() ? Use::Required : Use::Optional);
   line.value("--samples", "N", samples_help, integer_into(samples, 1));
   line.repeatable("--set", "NAME=VALUE", "Give a scalar input one value in every call",
                   assigned_in(options.set, "rate=16000", std::identity()));
@@ -182,7 +142,7 @@ void add_data_options(CommandLine& line, Arguments& arguments, const std::string
              parsed_into(options.mean, parse_numbers));
   line.value("--std", "R,G,B", "What to divide by, in pixel units",
              parsed_into(options.std, parse_numbers));
-  line.flag("--bgr", "Give the model blue first", options.bgr);
+  line.flag("--bgr", "Give the model blue first", true_into(options.bgr));
   line.value("--fit", "HOW", "To reach the model's size: crop, stretch or letterbox",
              text_into(options.fit));
 }
@@ -203,7 +163,7 @@ void add_recipe_options(CommandLine& line, quantizer::Options& recipe) {
              parsed_into(recipe.effort, quantizer::parse_effort));
   line.repeatable("--keep-float", "GLOB", "Leave the layers with such names in float",
                   [&recipe](const std::string& text) { recipe.keep_float.push_back(text); });
-  line.flag("--strict", "Fail rather than leave a layer in float", recipe.strict);
+  line.flag("--strict", "Fail rather than leave a layer in float", true_into(recipe.strict));
   line.value("--activations", "int8|int16", "Weights are int8 with either. Default: int8",
              parsed_into(recipe.activations, quantizer::parse_activations));
 }
@@ -222,8 +182,9 @@ void add_check_options(CommandLine& line, Arguments& arguments) {
 
 void add_quantize(CommandLine& line, Arguments& arguments) {
   quantizer::Options& recipe = arguments.recipe;
-  line.command(Command::Quantize, "quantize", "Make a checked INT8 model from a float one",
-               "octavo quantize resnet50.onnx --data photos --preprocess torchvision -o int8.onnx");
+  add_command(line, arguments, Command::Quantize, "quantize",
+              "Make a checked INT8 model from a float one",
+              "octavo quantize resnet50.onnx --data photos --preprocess torchvision -o int8.onnx");
   add_output_options(line, arguments, kOpsetWithChannelScales);
   add_resource_options(line, arguments.resources);
   add_data_options(line, arguments, kCalibrationSamples, recipe.samples,
@@ -241,7 +202,7 @@ void add_quantize(CommandLine& line, Arguments& arguments) {
   add_recipe_options(line, recipe);
   add_io_option(line, recipe, "Default: float, but int8 for Micro. Integers imply --strict");
   line.flag("--split-outputs", "Split an output whose parts cannot share one scale",
-            recipe.split_outputs);
+            true_into(recipe.split_outputs));
   add_check_options(line, arguments);
   line.value("--report", "FILE.html", "Write a page with the verdict, and layers ranked by harm",
              text_into(arguments.report));
@@ -250,12 +211,12 @@ void add_quantize(CommandLine& line, Arguments& arguments) {
 }
 
 void add_calibrate(CommandLine& line, Arguments& arguments) {
-  line.command(Command::Calibrate, "calibrate", "Keep a model's statistics, or a TensorRT cache",
-               "octavo calibrate resnet50.onnx --data photos --preprocess torchvision -o a.stats");
+  add_command(line, arguments, Command::Calibrate, "calibrate",
+              "Keep a model's statistics, or a TensorRT cache",
+              "octavo calibrate resnet50.onnx --data photos --preprocess torchvision -o a.stats");
   line.value("-o,--output", "RANGES",
              "A .stats file for any method and target, or a .cache\nfor TensorRT (required)",
-             text_into(arguments.out))
-      ->required();
+             text_into(arguments.out), Use::Required);
   line.value("--method", "NAME",
              "entropy (default for a .cache), minmax, percentile or mse.\nA .stats keeps it as the "
              "default for quantize",
@@ -269,13 +230,12 @@ void add_calibrate(CommandLine& line, Arguments& arguments) {
 }
 
 void add_run(CommandLine& line, Arguments& arguments) {
-  line.command(Command::Run, "run", "Save a model's outputs for some data",
-               "octavo run int8.onnx --data photos -o outputs.npz");
+  add_command(line, arguments, Command::Run, "run", "Save a model's outputs for some data",
+              "octavo run int8.onnx --data photos -o outputs.npz");
   line.value("-o,--output", "OUT",
              "The .npz file to write: an array for each output, with\n"
              "the samples along its first axis (required)",
-             text_into(arguments.out))
-      ->required();
+             text_into(arguments.out), Use::Required);
   add_resource_options(line, arguments.resources);
   add_precision_option(line, arguments.resources);
   add_data_options(line, arguments, "How many to use, spread over the data. Default: all",
@@ -284,8 +244,9 @@ void add_run(CommandLine& line, Arguments& arguments) {
 }
 
 void add_eval(CommandLine& line, Arguments& arguments) {
-  line.command(Command::Eval, "eval", "Measure accuracy, or closeness to another model",
-               "octavo eval int8.onnx --data labels.txt --against resnet50.onnx");
+  add_command(line, arguments, Command::Eval, "eval",
+              "Measure accuracy, or closeness to another model",
+              "octavo eval int8.onnx --data labels.txt --against resnet50.onnx");
   line.value("--against", "FLOAT", "A model to compare with, for agreement and SQNR",
              text_into(arguments.against));
   add_resource_options(line, arguments.resources);
@@ -298,13 +259,14 @@ void add_eval(CommandLine& line, Arguments& arguments) {
 
 void add_bench(CommandLine& line, Arguments& arguments) {
   BenchmarkOptions& options = arguments.benchmark;
-  line.command(Command::Bench, "bench", "Measure latency, throughput and memory",
-               "octavo bench int8.onnx --threads 1 --profile");
-  line.flag("--profile", "Also time each layer, against this machine's peak", options.profile);
-  CLI::Option* seconds = line.value("--seconds", "S", "How long to time calls for. Default: 2",
-                                    parsed_into(options.seconds, parse_number));
-  line.value("--runs", "N", "Time exactly this many calls instead", integer_into(options.runs, 1))
-      ->excludes(seconds);
+  add_command(line, arguments, Command::Bench, "bench", "Measure latency, throughput and memory",
+              "octavo bench int8.onnx --threads 1 --profile");
+  line.flag("--profile", "Also time each layer, against this machine's peak",
+            true_into(options.profile));
+  line.value("--seconds", "S", "How long to time calls for. Default: 2",
+             parsed_into(options.seconds, parse_number));
+  line.value("--runs", "N", "Time exactly this many calls instead", integer_into(options.runs, 1));
+  line.exclude("--runs", "--seconds");
   add_resource_options(line, options.resources);
   add_precision_option(line, options.resources);
   add_load_options(line, arguments);
@@ -312,10 +274,10 @@ void add_bench(CommandLine& line, Arguments& arguments) {
 }
 
 void add_inspect(CommandLine& line, Arguments& arguments) {
-  line.command(Command::Inspect, "inspect", "List inputs, outputs, layers and what is unsupported",
-               "octavo inspect int8.onnx",
-               std::string(kAnyModel) + ".\nOr a .stats file, or a TensorRT cache");
-  line.flag("--graph", "Print the whole graph, with shapes and scales", arguments.graph);
+  add_command(line, arguments, Command::Inspect, "inspect",
+              "List inputs, outputs, layers and what is unsupported", "octavo inspect int8.onnx",
+              std::string(kAnyModel) + ".\nOr a .stats file, or a TensorRT cache");
+  line.flag("--graph", "Print the whole graph, with shapes and scales", true_into(arguments.graph));
   line.value("--device", "cpu|cuda", "With cuda, show where each layer runs. Needs no GPU",
              parsed_into(arguments.resources.device, parse_device));
   add_precision_option(line, arguments.resources);
@@ -324,9 +286,9 @@ void add_inspect(CommandLine& line, Arguments& arguments) {
 }
 
 void add_convert(CommandLine& line, Arguments& arguments) {
-  line.command(Command::Convert, "convert",
-               "Change a model's format, keeping its precision and scales",
-               "octavo convert saved_model --weights fp16 -o half.tflite");
+  add_command(line, arguments, Command::Convert, "convert",
+              "Change a model's format, keeping its precision and scales",
+              "octavo convert saved_model --weights fp16 -o half.tflite");
   add_output_options(line, arguments, onnx::kOldestOpset);
   line.value("--weights", "fp16|int8", "Store float weights smaller. Activations stay float",
              parsed_into(arguments.save.weights, parse_weights));
@@ -337,12 +299,12 @@ void add_convert(CommandLine& line, Arguments& arguments) {
 
 void add_accelerate(CommandLine& line, Arguments& arguments) {
   quantizer::Options& recipe = arguments.recipe;
-  line.command(Command::Accelerate, "accelerate", "Run parts of a SavedModel on Octavo's engine",
-               "octavo accelerate saved_model --data photos --preprocess keras-tf -o faster",
-               "A SavedModel folder");
+  add_command(line, arguments, Command::Accelerate, "accelerate",
+              "Run parts of a SavedModel on Octavo's engine",
+              "octavo accelerate saved_model --data photos --preprocess keras-tf -o faster",
+              "A SavedModel folder");
   line.value("-o,--output", "DIR", "The SavedModel folder to write (required)",
-             text_into(arguments.out))
-      ->required();
+             text_into(arguments.out), Use::Required);
   line.value("--min-segment", "N", "The fewest ops that are worth a segment. Default: 3",
              integer_into(arguments.min_segment, 1));
   line.repeatable("--keep-in-tf", "OP_TYPE,...", "Leave these ops to TensorFlow, as in Conv2D",
@@ -378,60 +340,20 @@ std::vector<std::string> join_number_lists(const std::vector<std::string>& words
   return joined;
 }
 
-std::string single_spaced(std::string text) {
-  for (size_t gap = 0; (gap = text.find("\n\n\n", gap)) != std::string::npos;) text.erase(gap, 1);
-  return text;
-}
-
-/// Throws for words that no option took. CLI11's own message lists them backwards.
-void refuse_extras(const CLI::App& app, const std::string& hint) {
-  const std::vector<std::string> extras = app.remaining(/*recurse=*/true);
-  if (extras.empty()) return;
-  const std::string& word = extras.front();
-  if (word.starts_with('-')) fail("there is no option '{}'; {}", word, hint);
-  if (app.get_subcommands().empty()) fail("there is no command '{}'; {}", word, hint);
-  fail("did not expect '{}'; {}", word, hint);
-}
-
 }  // namespace
 
 Arguments parse_arguments(const std::vector<std::string>& words) {
-  CLI::App app("Octavo makes neural networks INT8, checks them, and runs them.", "octavo");
-  app.set_help_flag("-h,--help", "Print this help");
-  app.set_version_flag("--version", fmt::format("octavo {}", version()), "Print the version");
-  app.require_subcommand(0, 1);
-  app.get_formatter()->column_width(kHelpIndent);
-  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
-  app.get_formatter()->label("Positionals", "Arguments");
-  app.footer("'octavo COMMAND --help' lists a command's options, with an example.");
-
   Arguments arguments;
-  CommandLine line(app, arguments);
+  CommandLine line;
   for (const auto add : {add_quantize, add_calibrate, add_run, add_eval, add_bench, add_inspect,
                          add_convert, add_accelerate}) {
     add(line, arguments);
   }
-
-  const auto hint = [&] {
-    const std::vector<CLI::App*> chosen = app.get_subcommands();
-    return fmt::format("see 'octavo {}--help'", chosen.empty() ? "" : chosen[0]->get_name() + ' ');
-  };
-  try {
-    const std::vector<std::string> joined = join_number_lists(words);
-    app.parse(std::vector<std::string>(joined.rbegin(), joined.rend()));
-  } catch (const CLI::CallForHelp&) {
-    return {.help = single_spaced(app.help())};
-  } catch (const CLI::CallForVersion& request) {
-    return {.help = fmt::format("{}\n", request.what())};
-  } catch (const CLI::ParseError& error) {
-    refuse_extras(app, hint());
-    fail("{}; {}", error.what(), hint());
-  }
+  if (const auto help = line.parse(join_number_lists(words))) return {.help = *help};
   if (arguments.command == Command::Help) {
     fail(
         "expected a command: quantize, calibrate, run, eval, bench, inspect, convert or "
-        "accelerate; {}",
-        hint());
+        "accelerate; see 'octavo --help'");
   }
   return arguments;
 }
