@@ -169,6 +169,21 @@ TEST(Fusion, AFloorThatAddsAxesIsLeftOutOfTheLayer) {
       test.check(test.quantize(binary(test, BinaryKind::Max, y, floor), uint8(0.25F, 99)), kExact));
 }
 
+TEST(Fusion, ANegativeScaleReversesNoBoundOrMaximum) {
+  Random random(6);
+  const Layer layer = convolution_3x3({1, 5, 6, 8}, 20, 1, 1);
+  for (const float scale : {1.0F / 64, -1.0F / 64}) {
+    for (const bool reduces : {false, true}) {
+      Case test;
+      const ValueId x = test.random_quantized_input(random, layer.input, scale);
+      const ValueId y =
+          reduces ? test.graph.add(op::Reduce{op::Reduce::Kind::Max, {3}}, {x})
+                  : test.graph.add(op::Unary::relu(), {test.weighted(random, layer, x, scale)});
+      EXPECT_TRUE(test.check(test.quantize(y, uint8(-4 * scale, 128)), {1, 0})) << scale << reduces;
+    }
+  }
+}
+
 TEST(Fusion, ACastBetweenBytesGivesAnOutputOfItsType) {
   Random random(5);
   Case test;

@@ -150,7 +150,6 @@ std::optional<PairChain> match_byte_pair(const ChainRules& rules, const Node& ro
   if (!a.quantization || !b.quantization || rules.ends_layer(node->output())) return std::nullopt;
   pair.a = *a.quantization;
   pair.b = *b.quantization;
-  if (pair.result.scale < 0) std::swap(pair.low, pair.high);
   if (kind == Sub) pair.b.scale = -pair.b.scale;
   return PairChain{node, a.value, b.value, kind == Mul, pair};
 }

@@ -3,9 +3,11 @@
 namespace octavo::cpu {
 namespace {
 
+/// Kernels bound and compare bytes in place of the numbers that they stand for, whose order a
+/// negative scale would reverse.
 bool is_activation_type(const Quantization* quantization) {
   return quantization != nullptr && quantization->per_tensor() &&
-         quantization->dtype == DType::UInt8;
+         quantization->dtype == DType::UInt8 && quantization->channel(0).scale > 0;
 }
 
 }  // namespace

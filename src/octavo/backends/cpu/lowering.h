@@ -43,9 +43,9 @@ class Lowering {
     return uses(value) == 1 ? graph_.producer(value) : nullptr;
   }
 
-  /// Looks through a per-tensor uint8 Dequantize.
+  /// Looks through a per-tensor uint8 Dequantize with a positive scale.
   Source source(ValueId value) const;
-  /// Looks through `root` to its fusable producer if it is a per-tensor uint8 Quantize.
+  /// Looks through `root` to its fusable producer if it is a Quantize of that kind.
   Sink sink(const Node& root) const;
 
   /// Whether a Conv or MatMul step would take in the value's producer. Other matchers leave it be.
