@@ -89,6 +89,15 @@ TEST(DynamicQuantization, IsNotTakenApartByTheActivationAfterIt) {
   EXPECT_EQ(kernel_names(sketch.graph).front(), "dynamic matmul int8");
 }
 
+TEST(DynamicQuantization, IsSoonRuledOutForALongChainOfIntegers) {
+  Random random(5);
+  Dynamic sketch(random);
+  const ValueId factor = sketch.graph.add_constant(Tensor::scalar(int32_t{-2}));
+  ValueId x = sketch.counts({7}, DType::Int32);
+  for (int i = 0; i < 64; ++i) x = sketch.binary(Add, sketch.binary(Mul, x, factor), x);
+  EXPECT_TRUE(sketch.gives(sketch.cast(x)));
+}
+
 TEST(DynamicQuantization, LeavesWeightsThatAreNotWhole) {
   Random random(2);
   Dynamic sketch(random);

@@ -20,6 +20,8 @@ using enum BinaryKind;
 
 /// The zero point that the layer is packed for. The true one is made up for afterwards.
 constexpr int32_t kMiddle = 128;
+/// More than a byte less its zero point has, in any base.
+constexpr int kMostDigits = 16;
 
 /// The value's producer if its op is exactly `op`.
 const Node* made_by(const Graph& graph, std::optional<ValueId> value, const Op& op) {
@@ -70,18 +72,23 @@ struct Sums {
   ValueId left;
 };
 
-/// Cast(Round(MatMul)), or such sums of the digits of the left side, put together again.
-std::optional<Sums> match_sums(const Graph& graph, ValueId total) {
-  const auto whole = operand_of(graph, total, op::Cast{DType::Int32});
-  if (const Node* layer =
-          made_by(graph, operand_of(graph, whole, op::Unary::of(UnaryKind::Round)), op::MatMul{})) {
-    return layer->inputs.size() == 2 ? std::optional(Sums{layer, layer->inputs[0]}) : std::nullopt;
-  }
+/// Cast(Round(MatMul))
+std::optional<Sums> match_digit(const Graph& graph, ValueId sums) {
+  const auto whole = operand_of(graph, sums, op::Cast{DType::Int32});
+  const Node* layer =
+      made_by(graph, operand_of(graph, whole, op::Unary::of(UnaryKind::Round)), op::MatMul{});
+  if (layer == nullptr || layer->inputs.size() != 2) return std::nullopt;
+  return Sums{layer, layer->inputs[0]};
+}
+
+/// Such sums of at most so many digits of the left side, put together again.
+std::optional<Sums> match_sums(const Graph& graph, ValueId total, int digits = kMostDigits) {
+  if (const auto only = match_digit(graph, total)) return only;
   // sums(floor(x / base)) * base + sums(x - floor(x / base) * base)
   const Node* shifted = made_by(graph, operand_of(graph, total, op::Binary{Add}), op::Binary{Mul});
-  if (shifted == nullptr) return std::nullopt;
-  const auto high = match_sums(graph, shifted->inputs[0]);
-  const auto low = match_sums(graph, graph.producer(total)->inputs[1]);
+  if (shifted == nullptr || digits == 1) return std::nullopt;
+  const auto high = match_sums(graph, shifted->inputs[0], digits - 1);
+  const auto low = match_digit(graph, graph.producer(total)->inputs[1]);
   if (!high || !low || high->layer->inputs[1] != low->layer->inputs[1]) return std::nullopt;
   const Node* rest = made_by(graph, low->left, op::Binary{Sub});
   const Node* taken =
