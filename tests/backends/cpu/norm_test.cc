@@ -70,6 +70,15 @@ TEST(Norms, LeaveConstantsThatAreNotForChannels) {
   }
 }
 
+TEST(Norms, TakeInOnlyTheStartOfALongEnding) {
+  Random random(5);
+  Sketch sketch(random);
+  ValueId x = layer_norm(sketch, sketch.input({3, 9}), 9);
+  for (int i = 0; i < 25; ++i) x = sketch.binary(Add, x, sketch.constant({9}));
+  EXPECT_TRUE(sketch.gives(x, {1e-4, 1e-4, true}));
+  EXPECT_EQ(kernel_names(sketch.graph), (Names{"layer norm", "elementwise"}));
+}
+
 TEST(Norms, KeepSmallDifferencesBesideALargeMean) {
   Random random(4);
   Sketch sketch(random);

@@ -10,6 +10,9 @@
 namespace octavo::cpu {
 namespace {
 
+/// Matchers look for an ending behind every node of a chain, so a long one must be cut short.
+constexpr int kMostEndingNodes = 16;
+
 /// Numbers within it can be multiplied together in any order without overflow.
 bool is_moderate(float number) {
   return number == 0 || (std::abs(number) > 1e-12F && std::abs(number) < 1e12F);
@@ -70,7 +73,8 @@ EndingMatch match_ending(const Lowering& lowering, const Node& root) {
   const Graph& graph = lowering.graph();
   const Sink sink = lowering.sink(root);
   EndingMatch found{{.quantization = sink.quantization}, sink.node->output()};
-  while (found.start == root.output() || lowering.fusable_producer(found.start) != nullptr) {
+  for (int nodes = 0; nodes < kMostEndingNodes; ++nodes) {
+    if (found.start != root.output() && lowering.fusable_producer(found.start) == nullptr) break;
     const std::optional<EndingMatch> step = match_channel_step(graph, *graph.producer(found.start));
     if (!step) break;
     found = {found.ending.after(step->ending.factors, step->ending.shifts), step->start};
