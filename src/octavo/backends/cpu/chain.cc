@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "octavo/passes/query.h"
 #include "octavo/reference/reference.h"
 #include "octavo/tensor/elements.h"
 
@@ -137,7 +138,7 @@ std::optional<PairChain> match_byte_pair(const ChainRules& rules, const Node& ro
   if (!sink.quantization) return std::nullopt;
   BytePair pair = {.result = *sink.quantization};
   const Node* node = sink.node;
-  if (const auto* clip = node->as<op::Unary>(); clip != nullptr && clip->kind == UnaryKind::Clip) {
+  if (const op::Unary* clip = as_unary(node, UnaryKind::Clip)) {
     pair.low = clip->alpha;
     pair.high = clip->beta;
     node = lowering.fusable_producer(node->inputs[0]);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "octavo/kernels/cpu/unary.h"
+#include "octavo/passes/query.h"
 
 namespace octavo::cpu {
 namespace {
@@ -58,7 +59,7 @@ std::optional<LayerGroup> match_layer(const Lowering& lowering, const Node& root
     node = lowering.fusable_producer(node->inputs[0]);
     if (node == nullptr) return std::nullopt;
   }
-  if (const auto* binary = node->as<op::Binary>(); binary && binary->kind == BinaryKind::Add) {
+  if (is_binary(*node, BinaryKind::Add)) {
     ValueId a = node->inputs[0];
     ValueId b = node->inputs[1];
     // Of two layers, the one whose result is rounded is the cheaper to keep in memory.

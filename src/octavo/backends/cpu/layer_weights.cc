@@ -8,7 +8,6 @@
 #include "octavo/kernels/cpu/copy.h"
 #include "octavo/kernels/cpu/layers/packing.h"
 #include "octavo/passes/query.h"
-#include "octavo/reference/reference.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::cpu {
@@ -23,11 +22,6 @@ struct Stored {
     const Node* dequantize = graph.produced_by<op::Dequantize>(value);
     tensor = *graph.constant(dequantize != nullptr ? dequantize->inputs[0] : value);
     if (dequantize != nullptr) quantization = dequantize->as<op::Dequantize>();
-  }
-
-  Tensor floats() const {
-    return quantization == nullptr ? tensor
-                                   : reference::evaluate(*quantization, {&tensor, 1}).front();
   }
 };
 
@@ -212,7 +206,8 @@ WeightedLayer describe_layer(const Lowering& lowering, const LayerGroup& group) 
   std::optional<Filters> filters =
       input.quantization ? integer_filters(lowering.isa(), layout, weights) : std::nullopt;
   if (!filters) {
-    return {node.inputs[0], read_as<float>(lowering.isa(), layout, weights.floats(), nullptr),
+    const Tensor floats = stored_constant(lowering.graph(), node.inputs[1]);
+    return {node.inputs[0], read_as<float>(lowering.isa(), layout, floats, nullptr),
             std::move(arithmetic)};
   }
   arithmetic.input = input.quantization;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "octavo/backends/cpu/chain.h"
 #include "octavo/passes/query.h"
-#include "octavo/reference/reference.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::cpu {
@@ -51,12 +51,7 @@ std::optional<std::vector<float>> channel_constant(const Graph& graph, ValueId v
   const int64_t size = element_count(fact.shape());
   if (size == 0 || (size != 1 && !(fact.dims.back().is(size) && dims.back().is(size))))
     return std::nullopt;
-  const Node* dequantize = graph.producer(value);
-  std::vector<float> numbers = to_vector<float>(
-      dequantize == nullptr
-          ? *fact.constant
-          : reference::evaluate(dequantize->op, {graph.constant(dequantize->inputs[0]), 1})
-                .front());
+  std::vector<float> numbers = to_vector<float>(stored_constant(graph, value));
   if (!std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); }))
     return std::nullopt;
   return numbers;

@@ -118,7 +118,7 @@ bool has_few_pixels(const Dims& dims) {
   int64_t pixels = 1;
   for (size_t axis = first; axis + 1 < dims.size(); ++axis) {
     if (!dims[axis].is_constant()) return false;
-    pixels *= to_shape({dims[axis]})[0];
+    pixels *= dims[axis].constant();
   }
   return pixels < kLeastMappedPixels;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "octavo/ir/broadcast.h"
+#include "octavo/passes/query.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::cpu {
@@ -23,7 +24,7 @@ Window permuted(const Shape& shape, const std::vector<int>& permutation) {
 
 bool is_view(const Graph& graph, const Node& node) {
   const auto* transpose = node.as<op::Transpose>();
-  if (transpose == nullptr) return node.is<op::Reshape, op::Squeeze, op::Unsqueeze>();
+  if (transpose == nullptr) return is_reshaping(node);
   std::vector<int> moved = transpose->permutation;
   std::erase_if(moved, [&](int axis) { return graph.fact(node.inputs[0]).dims[axis].is(1); });
   return std::ranges::is_sorted(moved);
