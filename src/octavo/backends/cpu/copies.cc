@@ -17,13 +17,8 @@ class CopyList {
 
   CopyList& add(const Shape& box, int input, const View& from, const View& to) {
     if (element_count(box) == 0) return *this;
-    std::vector<Walk> walks;
-    walks.reserve(box.size());
-    for (size_t axis = 0; axis < box.size(); ++axis) {
-      walks.push_back({box[axis], from.strides[axis], to.strides[axis]});
-    }
-    copies_.push_back({StridedCopy(isa_, element_size_, walks), input, from.offset * element_size_,
-                       to.offset * element_size_});
+    copies_.push_back({StridedCopy(isa_, element_size_, walks_between(box, from, to)), input,
+                       from.offset * element_size_, to.offset * element_size_});
     return *this;
   }
 
@@ -50,6 +45,15 @@ class CopyList {
 };
 
 }  // namespace
+
+std::vector<Walk> walks_between(const Shape& box, const View& from, const View& to) {
+  std::vector<Walk> walks;
+  walks.reserve(box.size());
+  for (size_t axis = 0; axis < box.size(); ++axis) {
+    walks.push_back({box[axis], from.strides[axis], to.strides[axis]});
+  }
+  return walks;
+}
 
 op::SliceRange even_run(const std::vector<int64_t>& sources, int64_t begin, int64_t end) {
   op::SliceRange run = {sources[begin], begin + 1 < end ? sources[begin + 1] - sources[begin] : 0,

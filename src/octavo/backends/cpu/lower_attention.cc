@@ -17,17 +17,6 @@ using enum AttentionFormula::Operand;
 Shape heads_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 int64_t rows_of(const Shape& shape) { return shape[shape.size() - 2]; }
 
-/// The offset of each element of a box, in order.
-std::vector<int64_t> offsets_in(const Shape& box, const Shape& strides, int64_t first = 0) {
-  std::vector<int64_t> offsets(element_count(box), first);
-  int64_t done = 1;
-  for (size_t axis = box.size(); axis-- > 0; done *= box[axis]) {
-    for (int64_t i = done; i < done * box[axis]; ++i)
-      offsets[i] = offsets[i - done] + strides[axis];
-  }
-  return offsets;
-}
-
 /// Takes what is given for each head of `from` to those of `to`.
 void broadcast_heads(std::vector<int64_t>& offsets, const Shape& from, const Shape& to) {
   if (offsets.empty() || element_count(from) == element_count(to)) return;

@@ -3,6 +3,7 @@
 
 #include "octavo/backends/cpu/launch_tactic.h"
 #include "octavo/backends/cpu/layer_weights.h"
+#include "octavo/backends/cpu/windows.h"
 #include "octavo/ir/broadcast.h"
 #include "octavo/kernels/cpu/layers/batched_matmul.h"
 #include "octavo/kernels/cpu/layers/tactics.h"
@@ -75,16 +76,10 @@ BatchedMatMul::Sizes product_sizes(const Operands& operands, bool right_transpos
   BatchedMatMul::Sizes sizes{
       {}, left[left.size() - 2], left.back(), output.back(), right_transposed};
   const Shape batch = batch_of(output);
-  const Shape left_strides = broadcast_strides(batch_of(left), batch);
-  const Shape right_strides = broadcast_strides(batch_of(right), batch);
-  sizes.products.resize(element_count(batch));
-  for (int64_t product = 0; product < std::ssize(sizes.products); ++product) {
-    int64_t rest = product;
-    for (size_t axis = batch.size(); axis-- > 0; rest /= batch[axis]) {
-      sizes.products[product].left += rest % batch[axis] * left_strides[axis];
-      sizes.products[product].right += rest % batch[axis] * right_strides[axis];
-    }
-  }
+  const std::vector<int64_t> lefts = offsets_in(batch, broadcast_strides(batch_of(left), batch));
+  const std::vector<int64_t> rights = offsets_in(batch, broadcast_strides(batch_of(right), batch));
+  sizes.products.resize(lefts.size());
+  for (size_t i = 0; i < lefts.size(); ++i) sizes.products[i] = {lefts[i], rights[i]};
   return sizes;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "octavo/backends/cpu/copies.h"
 #include "octavo/backends/cpu/row_ending.h"
 #include "octavo/base/integer.h"
 #include "octavo/passes/query.h"
@@ -42,23 +43,15 @@ std::optional<Shape> reshaped_strides(const Window& window, const Shape& shape) 
 
 /// False, with nothing changed, if no strides describe the result.
 bool follow(Window& window, const Move& move, const Operands& step) {
-  const auto operand = [&](int i) { return sizes_in(step.inputs[move.operands[i]]); };
+  const std::span<const Fact> operands = move.operands_in(step);
   auto& [box, view] = window;
   if (const auto* transpose = std::get_if<op::Transpose>(&move.op)) {
-    Window moved{.view = {.offset = view.offset}};
-    for (const int axis : transpose->permutation) {
-      moved.box.push_back(box[axis]);
-      moved.view.strides.push_back(view.strides[axis]);
-    }
-    window = std::move(moved);
+    window = permuted(window, transpose->permutation);
   } else if (const auto* slice = std::get_if<op::Slice>(&move.op)) {
-    for (size_t i = 0; i < slice->axes.size(); ++i) {
-      const int axis = slice->axes[i];
-      narrow(box, view, axis,
-             op::resolve_slice(box[axis], operand(0)[i], operand(1)[i], operand(2)[i]));
-    }
+    window = sliced(window, *slice, operands);
   } else if (const auto* gather = std::get_if<op::Gather>(&move.op)) {
-    view.offset += op::resolve_index(operand(0)[0], box[gather->axis]) * view.strides[gather->axis];
+    const int64_t index = op::resolve_index(sizes_in(operands[0])[0], box[gather->axis]);
+    view.offset += index * view.strides[gather->axis];
     box.erase(box.begin() + gather->axis);
     view.strides.erase(view.strides.begin() + gather->axis);
   } else if (std::holds_alternative<op::Expand>(move.op)) {
@@ -78,18 +71,19 @@ bool follow(Window& window, const Move& move, const Operands& step) {
 }  // namespace
 
 Move Move::of(const Node& node, std::vector<ValueId>& inputs) {
-  Move move{node.op};
-  for (size_t i = 1; i < node.inputs.size(); ++i) {
-    move.operands.push_back(static_cast<int>(inputs.size()));
-    inputs.push_back(node.inputs[i]);
-  }
-  return move;
+  const size_t first = inputs.size();
+  inputs.insert(inputs.end(), node.inputs.begin() + 1, node.inputs.end());
+  return {node.op, first, inputs.size() - first};
+}
+
+std::span<const Fact> Move::operands_in(const Operands& step) const {
+  return std::span(step.inputs).subspan(first_operand, operand_count);
 }
 
 Shape Move::result_shape(const Shape& shape, const Operands& step) const {
   const Fact first{DType::Float32, to_dims(shape)};
   std::vector<const Fact*> facts = {&first};
-  for (const int operand : operands) facts.push_back(&step.inputs[operand]);
+  for (const Fact& operand : operands_in(step)) facts.push_back(&operand);
   return infer(op, facts).front().shape();
 }
 
@@ -145,10 +139,7 @@ void RoutedOperands::copy(Window& window, size_t element_size) {
   const Window dense = whole(window.box);
   const int64_t bytes = element_count(window.box) * static_cast<int64_t>(element_size);
   if (bytes > 0) {
-    std::vector<Walk> walks;
-    walks.reserve(window.box.size());
-    for (size_t axis = 0; axis < window.box.size(); ++axis)
-      walks.push_back({window.box[axis], window.view.strides[axis], dense.view.strides[axis]});
+    const std::vector<Walk> walks = walks_between(window.box, window.view, dense.view);
     Place from = places_.back();
     from.offset += window.view.offset * element_size;
     copies_.push_back({StridedCopy(isa_, element_size, walks), from, scratch_bytes_});

@@ -13,10 +13,12 @@ namespace octavo::cpu {
 /// A node that a step does not run, with the places of its other operands among the step's inputs.
 struct Move {
   Op op;
-  std::vector<int> operands;
+  size_t first_operand = 0;
+  size_t operand_count = 0;
 
   /// Adds those operands to `inputs`.
   static Move of(const Node& node, std::vector<ValueId>& inputs);
+  std::span<const Fact> operands_in(const Operands& step) const;
   /// Of its result, if its first input has `shape`.
   Shape result_shape(const Shape& shape, const Operands& step) const;
 };

@@ -7,20 +7,6 @@
 #include "octavo/tensor/elements.h"
 
 namespace octavo::cpu {
-namespace {
-
-/// Transposes the first input, taken as having `shape`.
-Window permuted(const Shape& shape, const std::vector<int>& permutation) {
-  const Shape strides = strides_of(shape);
-  Window window;
-  for (const int axis : permutation) {
-    window.box.push_back(shape[axis]);
-    window.view.strides.push_back(strides[axis]);
-  }
-  return window;
-}
-
-}  // namespace
 
 bool is_view(const Graph& graph, const Node& node) {
   const auto* transpose = node.as<op::Transpose>();
@@ -42,20 +28,43 @@ std::vector<int64_t> sizes_in(const Fact& operand) {
 
 Window whole(const Shape& shape) { return {shape, {strides_of(shape)}}; }
 
+Window permuted(const Window& window, const std::vector<int>& permutation) {
+  Window moved{.view = {.offset = window.view.offset}};
+  for (const int axis : permutation) {
+    moved.box.push_back(window.box[axis]);
+    moved.view.strides.push_back(window.view.strides[axis]);
+  }
+  return moved;
+}
+
+Window sliced(Window window, const op::Slice& op, std::span<const Fact> bounds) {
+  const std::vector<int64_t> starts = sizes_in(bounds[0]);
+  const std::vector<int64_t> ends = sizes_in(bounds[1]);
+  const std::vector<int64_t> steps = sizes_in(bounds[2]);
+  for (size_t i = 0; i < op.axes.size(); ++i) {
+    const int axis = op.axes[i];
+    narrow(window.box, window.view, axis,
+           op::resolve_slice(window.box[axis], starts[i], ends[i], steps[i]));
+  }
+  return window;
+}
+
+std::vector<int64_t> offsets_in(const Shape& box, const Shape& strides, int64_t first) {
+  std::vector<int64_t> offsets(element_count(box), first);
+  int64_t done = 1;
+  for (size_t axis = box.size(); axis-- > 0; done *= box[axis]) {
+    for (int64_t i = done; i < done * box[axis]; ++i)
+      offsets[i] = offsets[i - done] + strides[axis];
+  }
+  return offsets;
+}
+
 Window window_of(const op::Transpose& op, const Operands& operands) {
-  return permuted(operands.inputs[0].shape(), op.permutation);
+  return permuted(whole(operands.inputs[0].shape()), op.permutation);
 }
 
 Window window_of(const op::Slice& op, const Operands& operands) {
-  auto [box, view] = whole(operands.inputs[0].shape());
-  const std::vector<int64_t> starts = sizes_in(operands.inputs[1]);
-  const std::vector<int64_t> ends = sizes_in(operands.inputs[2]);
-  const std::vector<int64_t> steps = sizes_in(operands.inputs[3]);
-  for (size_t i = 0; i < op.axes.size(); ++i) {
-    const int axis = op.axes[i];
-    narrow(box, view, axis, op::resolve_slice(box[axis], starts[i], ends[i], steps[i]));
-  }
-  return {box, view};
+  return sliced(whole(operands.inputs[0].shape()), op, std::span(operands.inputs).subspan(1));
 }
 
 Window window_of(const op::Expand& /*op*/, const Operands& operands) {
@@ -80,14 +89,14 @@ Window window_of(const op::DepthToSpace& op, const Operands& operands) {
   const Shape x = operands.inputs[0].shape();
   const int64_t channels = operands.outputs[0].shape()[3];
   if (op.channel_major) {
-    return permuted({x[0] * x[1], x[2], channels, op.block, op.block}, {0, 3, 1, 4, 2});
+    return permuted(whole({x[0] * x[1], x[2], channels, op.block, op.block}), {0, 3, 1, 4, 2});
   }
-  return permuted({x[0] * x[1], x[2], op.block, op.block * channels}, {0, 2, 1, 3});
+  return permuted(whole({x[0] * x[1], x[2], op.block, op.block * channels}), {0, 2, 1, 3});
 }
 
 Window window_of(const op::SpaceToDepth& op, const Operands& operands) {
   const Shape y = operands.outputs[0].shape();
-  return permuted({y[0] * y[1], op.block, y[2], y[3] / op.block}, {0, 2, 1, 3});
+  return permuted(whole({y[0] * y[1], op.block, y[2], y[3] / op.block}), {0, 2, 1, 3});
 }
 
 }  // namespace octavo::cpu

@@ -1,6 +1,7 @@
 // The ops whose output is a strided part of their first input, for any back end.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "octavo/runtime/step.h"
@@ -29,6 +30,12 @@ std::vector<int64_t> sizes_in(const Fact& operand);
 
 /// All of a dense tensor.
 Window whole(const Shape& shape);
+Window permuted(const Window& window, const std::vector<int>& permutation);
+/// `bounds` begins with the op's starts, ends and steps.
+Window sliced(Window window, const op::Slice& op, std::span<const Fact> bounds);
+
+/// The offset of each element of a box that is not empty, in order.
+std::vector<int64_t> offsets_in(const Shape& box, const Shape& strides, int64_t first = 0);
 
 Window window_of(const op::Transpose& op, const Operands& operands);
 Window window_of(const op::Slice& op, const Operands& operands);
