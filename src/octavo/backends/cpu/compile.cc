@@ -4,13 +4,9 @@
 #include <cstdlib>
 
 #include "octavo/backends/cpu/launch_tactic.h"
-#include "octavo/backends/cpu/lower_attention.h"
 #include "octavo/backends/cpu/lower_dynamic.h"
 #include "octavo/backends/cpu/lower_nms.h"
-#include "octavo/backends/cpu/lower_norm.h"
-#include "octavo/backends/cpu/lower_regions.h"
 #include "octavo/backends/cpu/lowering.h"
-#include "octavo/backends/cpu/squeeze_excite.h"
 #include "octavo/base/error.h"
 #include "octavo/ir/verify.h"
 #include "octavo/passes/passes.h"

@@ -1,5 +1,3 @@
-#include "octavo/backends/cpu/lower_attention.h"
-
 #include <algorithm>
 #include <array>
 

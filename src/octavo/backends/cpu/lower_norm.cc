@@ -1,5 +1,4 @@
-#include "octavo/backends/cpu/lower_norm.h"
-
+#include "octavo/backends/cpu/lowering.h"
 #include "octavo/backends/cpu/row_ending.h"
 #include "octavo/kernels/cpu/axis_loop.h"
 #include "octavo/passes/query.h"

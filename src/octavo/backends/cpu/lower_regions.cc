@@ -1,5 +1,4 @@
-#include "octavo/backends/cpu/lower_regions.h"
-
+#include "octavo/backends/cpu/lowering.h"
 #include "octavo/kernels/cpu/regions.h"
 #include "octavo/kernels/cpu/tasks.h"
 

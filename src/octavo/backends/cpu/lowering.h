@@ -64,18 +64,29 @@ Graph prepare(const Graph& graph);
 /// The step of the first matcher that takes the node.
 std::optional<Step> lower(const Lowering& lowering, const Node& root);
 
-// The matchers, in the order in which they are tried. Each gives nothing for a node that is not its
-// own.
+// The matchers, in the order in which they are tried, but for those of lower_dynamic.h and
+// lower_nms.h. Each gives nothing for a node that is not its own.
 
+/// An attention, from the splitting of its heads to their merging, or a MatMul of two uint8
+/// activations.
+std::optional<Step> lower_attention(const Lowering& lowering, const Node& root);
+/// A layer norm or an RMS norm, with the residual's Add before it and a RowEnding after it. Where
+/// others read the norm too, it is the ending alone.
+std::optional<Step> lower_norm(const Lowering& lowering, const Node& root);
 /// A depthwise Conv with the Conv before it, the one after it, or both.
 std::optional<Step> lower_block(const Lowering& lowering, const Node& root);
 /// Conv, ConvTranspose and MatMul, with bias, residual, activation and quantization.
 std::optional<Step> lower_layer(const Lowering& lowering, const Node& root);
+/// Quantize(x * gate), where x is uint8, and layers and elementwise ops make the gate from the mean
+/// of each of x's channels.
+std::optional<Step> lower_squeeze_excite(const Lowering& lowering, const Node& root);
 /// Pooling, reductions, softmax, normalizations and resampling.
 std::optional<Step> lower_aggregate(const Lowering& lowering, const Node& root);
 /// Views, and ops that copy, index or select elements.
 std::optional<Step> lower_movement(const Lowering& lowering, const Node& root);
 /// Chains of elementwise ops, Quantize, Dequantize and Cast among them.
 std::optional<Step> lower_elementwise(const Lowering& lowering, const Node& root);
+/// CropAndResize and RoiAlign.
+std::optional<Step> lower_regions(const Lowering& lowering, const Node& root);
 
 }  // namespace octavo::cpu

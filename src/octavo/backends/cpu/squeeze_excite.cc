@@ -1,7 +1,5 @@
 // Squeeze-and-excite as one step. It takes a sample at a time, which then stays in cache between
 // its mean and its gating. What lies between those is lowered as anywhere else.
-#include "octavo/backends/cpu/squeeze_excite.h"
-
 #include <algorithm>
 #include <memory>
 
