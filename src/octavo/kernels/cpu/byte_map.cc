@@ -17,7 +17,6 @@ HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kBytes = int64_t{4} * kLanes;
 constexpr int64_t kTableBytes = sizeof(ByteTable);
 /// The side of the squares that are transposed, one in each 128 bits of as many vectors.
 constexpr int64_t kSide = 16;
@@ -41,23 +40,23 @@ void with_one_table(const uint8_t* shared, ByteMap::Block block) {
   HWY_ALIGN uint8_t table[kTableBytes];
   std::memcpy(table, shared, sizeof(table));
   const auto map = [&](uint8_t* bytes, int64_t count) OCTAVO_VECTOR_LAMBDA {
-    for_each_vector<kBytes>(count, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+    for_each_vector<kVectorBytes>(count, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
       store_first(look_up(table, load_first(kU8, bytes + i, lanes)), kU8, bytes + i, lanes);
     });
   };
   // Without masks, the ends of rows are gathered into whole vectors.
-  const int64_t rest = HWY_TARGET <= HWY_AVX3 ? 0 : block.channels % kBytes;
+  const int64_t rest = HWY_TARGET <= HWY_AVX3 ? 0 : block.channels % kVectorBytes;
   const int64_t whole = block.channels - rest;
   for (int64_t pixel = 0; whole > 0 && pixel < block.pixels; ++pixel) {
     map(block.bytes + (pixel * block.stride), whole);
   }
   if (rest == 0) return;
-  uint8_t ends[kBytes * kBytes] = {};
-  for (int64_t first = 0; first < block.pixels; first += kBytes) {
-    const int64_t count = std::min(kBytes, block.pixels - first);
+  uint8_t ends[kVectorBytes * kVectorBytes] = {};
+  for (int64_t first = 0; first < block.pixels; first += kVectorBytes) {
+    const int64_t count = std::min(kVectorBytes, block.pixels - first);
     uint8_t* row = block.bytes + (first * block.stride) + whole;
     for (int64_t i = 0; i < count; ++i) copy_few(row + (i * block.stride), rest, ends + (i * rest));
-    map(ends, round_up(count * rest, kBytes));
+    map(ends, round_up(count * rest, kVectorBytes));
     for (int64_t i = 0; i < count; ++i) copy_few(ends + (i * rest), rest, row + (i * block.stride));
   }
 }
@@ -73,7 +72,7 @@ void with_each_table(const uint8_t* tables, ByteMap::Block block) {
 
 #else
 
-constexpr int64_t kSquares = kBytes / kSide;
+constexpr int64_t kSquares = kVectorBytes / kSide;
 
 /// Each 128 bits of the vector come from, or go to, `at(square)`.
 template <class At>
@@ -136,15 +135,15 @@ HWY_INLINE void transpose(const Load& load, const Store& store) {
   interleave_fours([&](int i) OCTAVO_VECTOR_LAMBDA { return halfway[i]; }, store);
 }
 
-/// Up to `kBytes` pixels. The last stands in for those beyond it.
+/// Up to `kVectorBytes` pixels. The last stands in for those beyond it.
 struct Rows {
   int64_t count = 0;
-  int64_t offsets[kBytes];
+  int64_t offsets[kVectorBytes];
 
   void set(int64_t pixels, int64_t stride) {
     if (std::exchange(count, pixels) == pixels) return;
     const int64_t last = (pixels - 1) * stride;
-    for (int64_t i = 0; i < kBytes; ++i) offsets[i] = std::min(i * stride, last);
+    for (int64_t i = 0; i < kVectorBytes; ++i) offsets[i] = std::min(i * stride, last);
   }
 };
 
@@ -170,8 +169,8 @@ HWY_NOINLINE void map_squares(const uint8_t* tables, int64_t skipped, uint8_t* b
 /// For at least 16 channels.
 void map_wide_block(const uint8_t* tables, ByteMap::Block block) {
   Rows rows;
-  for (int64_t first = 0; first < block.pixels; first += kBytes) {
-    rows.set(std::min(kBytes, block.pixels - first), block.stride);
+  for (int64_t first = 0; first < block.pixels; first += kVectorBytes) {
+    rows.set(std::min(kVectorBytes, block.pixels - first), block.stride);
     for (int64_t done = 0; done < block.channels; done += kSide) {
       // The last square overlaps the one before.
       const int64_t channel = std::min(done, block.channels - kSide);
@@ -185,11 +184,11 @@ void with_each_table(const uint8_t* tables, ByteMap::Block block) {
   if (block.channels >= kSide) return map_wide_block(tables, block);
   // Too few channels are made the last of 16, in a copy.
   const int64_t skipped = kSide - block.channels;
-  uint8_t copy[kBytes][kSide] = {};
+  uint8_t copy[kVectorBytes][kSide] = {};
   Rows rows;
-  rows.set(kBytes, kSide);
-  for (int64_t first = 0; first < block.pixels; first += kBytes) {
-    const int64_t count = std::min(kBytes, block.pixels - first);
+  rows.set(kVectorBytes, kSide);
+  for (int64_t first = 0; first < block.pixels; first += kVectorBytes) {
+    const int64_t count = std::min(kVectorBytes, block.pixels - first);
     const auto pixel = [&](int64_t i) { return block.bytes + ((first + i) * block.stride); };
     for (int64_t i = 0; i < count; ++i) copy_few(pixel(i), block.channels, copy[i] + skipped);
     map_squares(tables, skipped, copy[0], rows);

@@ -16,7 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kBytes = int64_t{4} * kLanes;
 using Pixels = GatingKernels::Pixels;
 
 /// Whole vectors of bytes that all begin with the same channel.
@@ -32,15 +31,15 @@ template <class Body>
 HWY_INLINE void for_each_column(const Pixels& pixels, uint8_t* to, const Body& body) {
   constexpr int64_t kChunkBytes = 16'000;
   const int64_t size = pixels.count * pixels.channels;
-  const int64_t whole = size / kBytes * kBytes;
-  const int64_t period = std::lcm(pixels.channels, kBytes);
+  const int64_t whole = size / kVectorBytes * kVectorBytes;
+  const int64_t period = std::lcm(pixels.channels, kVectorBytes);
   const int64_t chunk = period * std::clamp<int64_t>(kChunkBytes / period, 32, 256);
-  const int64_t advance = kBytes % pixels.channels;
+  const int64_t advance = kVectorBytes % pixels.channels;
   for (int64_t first = 0; first < whole; first += chunk) {
     const int64_t bytes = std::min(chunk, whole - first);
     Column column{0, bytes / period, period};
     const int64_t longer = bytes % period;
-    for (int64_t offset = 0; offset < std::min(period, bytes); offset += kBytes) {
+    for (int64_t offset = 0; offset < std::min(period, bytes); offset += kVectorBytes) {
       body({column.channel, column.count + (offset < longer ? 1 : 0), period},
            pixels.bytes + first + offset, to == nullptr ? nullptr : to + first + offset);
       column.channel += advance;
@@ -48,7 +47,7 @@ HWY_INLINE void for_each_column(const Pixels& pixels, uint8_t* to, const Body& b
     }
   }
   if (whole == size) return;
-  uint8_t last[kBytes] = {};
+  uint8_t last[kVectorBytes] = {};
   std::copy(pixels.bytes + whole, pixels.bytes + size, last);
   body({whole % pixels.channels, 1, 0}, last, last);
   if (to != nullptr) std::copy_n(last, size - whole, to + whole);
@@ -63,7 +62,7 @@ void sum(Pixels pixels, int32_t* sums) {
     auto high = hn::Zero(kWords);
     for (int64_t i = 0; i < column.count; ++i, from += column.stride) {
       low = hn::Add(low, hn::PromoteTo(kWords, hn::LoadU(kHalf, from)));
-      high = hn::Add(high, hn::PromoteTo(kWords, hn::LoadU(kHalf, from + (kBytes / 2))));
+      high = hn::Add(high, hn::PromoteTo(kWords, hn::LoadU(kHalf, from + (kVectorBytes / 2))));
     }
     int32_t* to = sums + column.channel;
     for (const auto words : {low, high}) {
@@ -75,7 +74,7 @@ void sum(Pixels pixels, int32_t* sums) {
     }
   };
   for_each_column(pixels, nullptr, add);
-  for (int64_t i = kBytes - 1; i >= 0; --i) sums[i] += sums[pixels.channels + i];
+  for (int64_t i = kVectorBytes - 1; i >= 0; --i) sums[i] += sums[pixels.channels + i];
 }
 
 void average(const GatingKernels::Sums& sums, Affine affine, float* means) {
@@ -100,7 +99,7 @@ void prepare_gates(const float* gates, int64_t channels, float scale, float* pre
     const F32 factors = hn::Mul(load_floats(gates + i, lanes), splat(scale));
     store_first(clip(factors, -kLargest, kLargest), kF32, prepared + i, lanes);
   });
-  for (int64_t i = 0; i < kBytes; ++i) prepared[channels + i] = prepared[i];
+  for (int64_t i = 0; i < kVectorBytes; ++i) prepared[channels + i] = prepared[i];
 }
 
 void gate(Pixels pixels, int32_t from_zero, const float* gates, int32_t to_zero, uint8_t* output) {

@@ -14,8 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kBytes = 4 * kLanes;
-
 void quantize(Affine affine, const float* from, uint8_t* to, int64_t count) {
   // A true division, since a product with the reciprocal would round some ties the other way.
   const auto steps = [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
@@ -24,7 +22,7 @@ void quantize(Affine affine, const float* from, uint8_t* to, int64_t count) {
     return hn::Div(load_floats(from + i, lanes), splat(affine.scale));
   };
   const I16 zero_point = hn::Set(kI16, static_cast<int16_t>(affine.zero_point));
-  for (; count >= kBytes; count -= kBytes, from += kBytes, to += kBytes) {
+  for (; count >= kVectorBytes; count -= kVectorBytes, from += kVectorBytes, to += kVectorBytes) {
     const auto rounded = [&](int64_t v) OCTAVO_VECTOR_LAMBDA {
       return round_to_int(within_int32(steps(v * kLanes, kLanes)));
     };
@@ -69,7 +67,7 @@ void dequantize_words(Affine affine, const int16_t* from, float* to, int64_t cou
 void look_up_all(const ByteTable& table, const uint8_t* from, uint8_t* to, int64_t count) {
   HWY_ALIGN uint8_t arranged[sizeof(table)];
   arrange_table(table, arranged);
-  for_each_vector<kBytes>(count, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+  for_each_vector<kVectorBytes>(count, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
     store_first(look_up(arranged, load_first(kU8, from + i, lanes)), kU8, to + i, lanes);
   });
 }
@@ -102,7 +100,7 @@ void combine_bytes(const BytePair& shared, const uint8_t* a, const uint8_t* b, u
   const I16 zero_point = hn::Set(kI16, static_cast<int16_t>(pair.result.zero_point));
   const F32 a_factor = splat(pair.a_factor(kMultiply));
   const F32 b_factor = splat(pair.b_factor());
-  for_each_vector<kBytes>(count, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+  for_each_vector<kVectorBytes>(count, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
     const std::array<F32, 4> x = centred(load_first(kU8, a + i, lanes), pair.a.zero_point);
     const std::array<F32, 4> y = centred(load_first(kU8, b + i, lanes), pair.b.zero_point);
     const auto steps = [&](int v) OCTAVO_VECTOR_LAMBDA {

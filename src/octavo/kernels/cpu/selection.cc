@@ -11,12 +11,10 @@ HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kByteLanes = 4 * kLanes;
-
 /// Calls `visit(first, bits)` for each vector of bytes, with a bit for each that is not 0.
 template <class Visit>
 HWY_INLINE void for_each_mask(const uint8_t* truths, int64_t count, const Visit& visit) {
-  for_each_vector<kByteLanes>(count, [&](int64_t first, auto lanes) OCTAVO_VECTOR_LAMBDA {
+  for_each_vector<kVectorBytes>(count, [&](int64_t first, auto lanes) OCTAVO_VECTOR_LAMBDA {
     const U8 bytes = load_first(kU8, truths + first, lanes);
     visit(first, bits_of(kU8, hn::Ne(bytes, hn::Zero(kU8))));
   });

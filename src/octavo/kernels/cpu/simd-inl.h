@@ -31,6 +31,8 @@ using U8 = hn::Vec<hn::ScalableTag<uint8_t>>;
 
 /// Floats in a vector.
 inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(kF32));
+inline constexpr int64_t kVectorBytes = int64_t{4} * kLanes;
+inline constexpr int64_t kCacheLine = 64;
 
 /// Loads `count` elements, at most a vector's, and touches no memory beyond them. Other lanes are
 /// 0.

@@ -290,14 +290,13 @@ class Head {
   /// Fetches a vector's worth of the rows that follow `matrix` in the next head. They lie too far
   /// apart for the core to do that by itself.
   HWY_INLINE void prefetch(int index, const Matrix& matrix, int64_t query) const {
-    constexpr int64_t kLine = 64;
     if (!prefetches_) return;
     const int64_t size = matrix.bytes ? 1 : sizeof(float);
     const std::byte* next =
         share_.operands[index] + (sizes_.operands[index].offsets[share_.head + 1] * size);
     for (int64_t row = first_ + query; row < std::min(matrix.rows, first_ + query + kLanes);
          ++row) {
-      for (int64_t i = 0; i < matrix.columns * size; i += kLine)
+      for (int64_t i = 0; i < matrix.columns * size; i += kCacheLine)
         __builtin_prefetch(next + (row * matrix.row_bytes) + i, 0, 2);
     }
   }

@@ -44,24 +44,20 @@ HWY_INLINE F32 add_products(F32 sums, F32 left, F32 right) {
   }
 }
 
-HWY_INLINE F32 add_words(F32 a, F32 b) {
-  return hn::BitCast(kF32, hn::Add(hn::BitCast(kI16, a), hn::BitCast(kI16, b)));
-}
-
 /// Steps of PairedWords come in such groups: a pair and a plain one. Those left over are plain.
 inline constexpr int64_t kGroupSteps = 3;
 
 /// Takes from the terms of one side of a product of PairedWords what its pairs will add.
 HWY_NOINLINE inline void cancel_pairs(const float* side, int64_t stride, int64_t steps,
                                       int64_t count, float* terms) {
+  constexpr bool kDot = HWY_TARGET == HWY_AVX3_DL;
   for (int64_t i = 0; i < count; i += kLanes) {
     // Two sums, so that neither waits.
     I32 sum = hn::Zero(kI32);
     I32 other = sum;
     for (int64_t step = 0; step + kGroupSteps <= steps; step += kGroupSteps) {
       const float* pair = side + (step * stride) + i;
-      const I32 next = add_word_products < HWY_TARGET ==
-                       HWY_AVX3_DL > (sum, load_bits(pair), load_bits(pair + stride));
+      const I32 next = add_word_products<kDot>(sum, load_bits(pair), load_bits(pair + stride));
       sum = other;
       other = next;
     }

@@ -239,8 +239,6 @@ class RowPrefetcher {
   }
 
  private:
-  static constexpr int64_t kCacheLine = 64;
-
   std::array<const uint8_t*, 2> next_;
   int64_t pace_ = 0;
 };

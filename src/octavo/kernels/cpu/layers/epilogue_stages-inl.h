@@ -14,13 +14,6 @@
 /// Before a loop over an array of vectors, so that they stay in registers.
 #define OCTAVO_UNROLLED _Pragma("GCC unroll 16")
 
-#undef OCTAVO_PACK
-#if HWY_TARGET == HWY_AVX2
-#define OCTAVO_PACK(intrinsic) _mm256_##intrinsic
-#else
-#define OCTAVO_PACK(intrinsic) _mm512_##intrinsic
-#endif
-
 HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 
@@ -96,11 +89,11 @@ class ByteRounder {
   /// From whole steps of the output's scale, to bytes in `narrow`'s order.
   HWY_INLINE U8 operator()(I32 a, I32 b, I32 c, I32 d) const {
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
-    const auto first = OCTAVO_PACK(packs_epi32)(a.raw, b.raw);
-    const auto second = OCTAVO_PACK(packs_epi32)(c.raw, d.raw);
-    if (only_saturates_) return U8{OCTAVO_PACK(packus_epi16)(first, second)};
-    const U8 bytes{OCTAVO_PACK(packus_epi16)(hn::SaturatedAdd(I16{first}, zero_point_).raw,
-                                             hn::SaturatedAdd(I16{second}, zero_point_).raw)};
+    const auto first = OCTAVO_X86(packs_epi32)(a.raw, b.raw);
+    const auto second = OCTAVO_X86(packs_epi32)(c.raw, d.raw);
+    if (only_saturates_) return U8{OCTAVO_X86(packus_epi16)(first, second)};
+    const U8 bytes{OCTAVO_X86(packus_epi16)(hn::SaturatedAdd(I16{first}, zero_point_).raw,
+                                            hn::SaturatedAdd(I16{second}, zero_point_).raw)};
 #else
     const U8 bytes = narrow(a, b, c, d, zero_point_);
     if (only_saturates_) return bytes;
@@ -183,9 +176,9 @@ class ByteWriter {
   template <int kPart>
   HWY_INLINE static hn::Vec<Bytes> part(U8 bytes) {
     if constexpr (kGroup == 4) {
-      return half < kPart % 2 == 1 > (half < kPart / 2 == 1 > (bytes));
+      return half<(kPart % 2 == 1)>(half<(kPart / 2 == 1)>(bytes));
     } else if constexpr (kGroup == 2) {
-      return half < kPart == 1 > (bytes);
+      return half<(kPart == 1)>(bytes);
     } else {
       return bytes;
     }

@@ -173,6 +173,12 @@ HWY_INLINE U8 narrow(I32 a, I32 b, I32 c, I32 d, I16 zero_point) {
 
 #endif
 
+/// Adds the 16-bit numbers that two vectors hold as bits.
+template <class V>
+HWY_INLINE V add_words(V a, V b) {
+  return hn::BitCast(hn::DFromV<V>(), hn::Add(hn::BitCast(kI16, a), hn::BitCast(kI16, b)));
+}
+
 /// Keeps a loaded vector in a register, where GCC would load it again for each use.
 HWY_INLINE I16 held(I16 vector) {
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128

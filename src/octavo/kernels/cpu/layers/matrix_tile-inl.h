@@ -39,7 +39,6 @@ namespace octavo::cpu::HWY_NAMESPACE {
 inline constexpr bool kManyRegisters = kLanes == 16 || HWY_TARGET == HWY_NEON;
 /// The most vectors in a panel.
 inline constexpr int kMaxVectors = kManyRegisters ? 4 : 2;
-inline constexpr int64_t kVectorBytes = int64_t{kLanes} * kStepBytes;
 
 /// Where the window of each of a tile's pixels begins.
 template <int kPixels>
@@ -49,7 +48,6 @@ using Origins = const std::byte* [kPixels];
 class Prefetcher {
  public:
   HWY_INLINE Prefetcher(const TileJob& job, int vectors, int64_t tiles) : next_(job.weights) {
-    constexpr int64_t kCacheLine = 64;
     if (!job.prefetch) return;
     next_ += std::ssize(job.offsets) * job.segment_bytes * vectors * kLanes;
     pace_ = std::min(kCacheLine, ceil_div(vectors * kVectorBytes, tiles));

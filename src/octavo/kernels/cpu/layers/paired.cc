@@ -24,14 +24,14 @@ constexpr double kMostExcess = 0.25;
 
 double paired_cycles(const Core& core, int64_t pixels, int64_t depth, int64_t outputs) {
   constexpr double kShareOfPeak = 0.85;
-  constexpr int64_t kLeastTilePixels = 7;
   const auto bytes = static_cast<double>(depth);
   const double vectors = static_cast<double>(round_up(outputs, kPairedTileChannels)) / core.lanes;
   // Three steps are two products and two additions.
   const double instructions = 4 * static_cast<double>(ceil_div(depth, 3 * kStepBytes));
   const double products = vectors * ((instructions / core.vector_ops / kShareOfPeak) + 2);
   const double arranging = 8 + (bytes / 14);
-  const int64_t computed = std::max(pixels, ceil_div(pixels, kPairedTilePixels) * kLeastTilePixels);
+  const int64_t computed =
+      std::max(pixels, ceil_div(pixels, kPairedTilePixels) * kLeastPairedTilePixels);
   const double waiting = bytes * static_cast<double>(outputs) / core.streamed_bytes / 2;
   return (static_cast<double>(computed) * (products + arranging)) + waiting;
 }

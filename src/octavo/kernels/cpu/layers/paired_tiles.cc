@@ -18,10 +18,9 @@ namespace octavo::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kMostPixels = kPairedTilePixels;
-constexpr int kLeastPixels = 7;
+constexpr int kLeastPixels = kLeastPairedTilePixels;
 constexpr int kVectors = kPairedTileChannels / kLanes;
 constexpr int kParts = 3;
-constexpr int64_t kVectorBytes = kLanes * kStepBytes;
 
 /// A vector's worth of steps from each part, for each pixel of a tile.
 struct Chunk {

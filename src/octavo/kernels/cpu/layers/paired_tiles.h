@@ -26,6 +26,8 @@ namespace octavo::cpu {
 /// The greatest weight of a layer, less the least, that leaves its inputs room.
 inline constexpr int kPairedWeightSpan = 127;
 inline constexpr int64_t kPairedTilePixels = 10;
+/// A tile with fewer pixels computes this many all the same.
+inline constexpr int64_t kLeastPairedTilePixels = 7;
 inline constexpr int64_t kPairedTileChannels = 32;
 
 /// Where the clamp begins, if it ends `room` further on. Inputs crowd around their zero point, and
@@ -63,8 +65,8 @@ struct PairedTiles {
   /// share of steps that have an excess.
   double (*arrange)(const TileJob& job, const PairedWeights& weights,
                     std::byte* arranged) = nullptr;
-  /// Computes the job's channels, which begin a panel, and meanwhile
-  /// fetches `ahead` into the cache.
+  /// Computes the job's channels, which begin a panel, and meanwhile fetches `ahead` into the
+  /// cache.
   void (*multiply)(TileJob job, const PairedWeights& weights, const std::byte* arranged,
                    std::span<const std::byte> ahead) = nullptr;
 };

@@ -20,7 +20,6 @@ HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kLaneBytes = int64_t{kLanes} * kStepBytes;
 constexpr int kWords = 2 * kLanes;
 
 /// For each 16-bit lane of a panel, totals over some steps.
@@ -50,7 +49,7 @@ class LaneTotals {
 
   /// Writes what makes each lane's greatest sum the greatest int16, and takes it off `corrections`.
   void write_offsets(std::byte* to, int32_t* corrections) const {
-    for (int v = 0; v < panel_.vectors; ++v, to += kLaneBytes, corrections += kLanes) {
+    for (int v = 0; v < panel_.vectors; ++v, to += kVectorBytes, corrections += kLanes) {
       const auto greatest = hn::Mul(hn::Load(kI16, positives_ + (v * kWords)), hn::Set(kI16, 255));
       const auto offsets = hn::Sub(hn::Set(kI16, INT16_MAX), greatest);
       hn::StoreU(offsets, kI16, reinterpret_cast<int16_t*>(to));
@@ -78,7 +77,7 @@ std::vector<Run> longest_runs(const IntegerPanel& panel) {
     for (int64_t first = 0, end = 0; first < steps; first = end) {
       LaneTotals totals(panel);
       while (end < steps && totals.add(base + end)) ++end;
-      runs.push_back({static_cast<uint32_t>((base + first) * panel.vectors * kLaneBytes),
+      runs.push_back({static_cast<uint32_t>((base + first) * panel.vectors * kVectorBytes),
                       static_cast<uint32_t>(segment), static_cast<uint32_t>(first * kStepBytes),
                       static_cast<uint32_t>((end - first) * kStepBytes)});
     }
@@ -102,7 +101,7 @@ bool saves_time(const Core& core, int64_t steps, int64_t runs) {
 
 std::shared_ptr<const Runs> find_runs(const Core& core, const IntegerPanel& panel) {
   const int64_t steps = panel.segments * panel.segment_bytes / kStepBytes;
-  const int64_t step_bytes = panel.vectors * kLaneBytes;
+  const int64_t step_bytes = panel.vectors * kVectorBytes;
   if (steps * step_bytes > UINT32_MAX) return nullptr;
   std::vector<Run> runs = longest_runs(panel);
   const int64_t singles = std::ranges::count(runs, kStepBytes, &Run::bytes);

@@ -16,7 +16,6 @@ namespace {
 
 constexpr int kPanels = kSparseVectors / kMaxVectors;
 constexpr int64_t kPanelStepBytes = kMaxVectors * kVectorBytes;
-constexpr int64_t kCacheLine = 64;
 
 /// One pixel's part in one block.
 struct Visit {

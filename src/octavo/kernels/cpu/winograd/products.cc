@@ -46,10 +46,6 @@ struct Group {
   int64_t prefetch_lines;  ///< In each round.
 };
 
-HWY_INLINE I32 add_words(I32 a, I32 b) {
-  return hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, a), hn::BitCast(kI16, b)));
-}
-
 template <class Sum, bool kDot, int kTiles>
 HWY_INLINE void plain_step(Sum (&sums)[kTiles][kPanelVectors], const std::byte* inputs,
                            const std::byte* weights) {
