@@ -157,7 +157,6 @@ TEST(Isa, TheTrialPassesRightTilesAndCatchesWrongOnes) {
   }));
 }
 
-// A tile that failed its trial would otherwise drop out of every test unnoticed.
 TEST(Isa, EachHasAPeak) {
   ThreadPool pool(1);
   for (const Isa isa : cpu::supported_isas()) {
@@ -165,6 +164,7 @@ TEST(Isa, EachHasAPeak) {
   }
 }
 
+// A tile that failed its trial would otherwise drop out of every test unnoticed.
 TEST(Isa, AllThatTheProcessorHasAreSupported) {
   const std::vector<Isa> supported = cpu::supported_isas();
   std::vector<Isa> expected = {Isa::Scalar};
