@@ -187,6 +187,15 @@ TEST(Tokens, IgnoresAMaskThatHidesNoScoresOrAllOfThem) {
   EXPECT_EQ(rows_of(net, y, sentences({0, 2}, 4)), "######..");
 }
 
+TEST(Tokens, FindsNoMaskBesideASingleScore) {
+  Net net;
+  const ValueId x = net.input({1, 8});
+  const ValueId score = net.add(op::Squeeze{{0, 1}}, {net.dense("score", x, 1)});
+  const ValueId weights = net.add(op::Softmax{1}, {net.sum("sum", score, x)});
+  net.output(weights);
+  EXPECT_FALSE(Tokens(net).mask_for(weights).has_value());
+}
+
 TEST(Tokens, PaddingDoesNotCountWhenModelsAreCompared) {
   // The second model is 10% too high at real tokens, which is 20 dB, and wild at the padding.
   const auto make = [](float at_real, float at_padding) {

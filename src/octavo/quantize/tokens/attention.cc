@@ -129,8 +129,8 @@ class HidingFinder {
   bool keeps_hidden(const Node& node, int from_end) const {
     if (is_reshaping(node)) {
       const Dims& from = graph_.fact(node.inputs[0]).dims;
-      return from_end == 1 && !from.empty() &&
-             !differ(from.back(), graph_.fact(node.output()).dims.back());
+      const Dims& to = graph_.fact(node.output()).dims;
+      return from_end == 1 && !from.empty() && !to.empty() && !differ(from.back(), to.back());
     }
     if (is_binary(node, B::Mul) || is_binary(node, B::Div)) {
       return scalar_of(graph_, node.inputs[1]).value_or(0) > 0;
