@@ -401,6 +401,24 @@ TEST(Bodies, TheCheckSurvivesABranchThatRoundingFlips) {
   EXPECT_GT(flips, 0);
 }
 
+TEST(Bodies, MaxDropIsRefusedWhereABodyLeavesNoClassScores) {
+  NestedNet builder;
+  const ValueId x = builder.input({1, 8});
+  const ValueId scores = builder.dense(builder, "layer", x);
+  const auto counting = [&](BodyBuilder& body) {
+    const ValueId own = body.capture(scores);
+    const ValueId places = body.cast(body.add(op::NonZero{}, {own}), DType::Float32);
+    const ValueId sum = body.add(op::Reduce{op::Reduce::Kind::Sum, {0, 1}}, {places});
+    return Values{body.binary(BinaryKind::Add, own, sum)};
+  };
+  const auto plain = [&](BodyBuilder& body) {
+    return Values{body.unary(UnaryKind::Neg, body.capture(scores))};
+  };
+  const Graph net =
+      builder.finish(add_if(builder, NestedNet::is_above(builder, x, 0), counting, plain));
+  EXPECT_THAT([&] { run(net, {.max_drop = 5}); }, throws_with("no classifier"));
+}
+
 TEST(Bodies, WeightsAloneAreRoundedInThemToo) {
   NestedNet builder;
   const Graph net = builder.finish(

@@ -25,6 +25,13 @@ int64_t items_needed(double max_drop) {
   return static_cast<int64_t>(std::clamp(std::ceil((100 / max_drop) - kSlack), kLeastItems, 1e15));
 }
 
+void require_class_scores(const Taps& taps) {
+  if (!taps.class_scores.empty()) return;
+  fail(
+      "max_drop limits top-1, but the model is no classifier: none of its outputs is a row of "
+      "class scores. Use min_sqnr instead");
+}
+
 void require_enough_items(const data::Samples& samples, bool held_out, double max_drop) {
   const int64_t needed = items_needed(max_drop);
   if (samples.size() >= needed) return;
@@ -121,15 +128,13 @@ Split split_for_limits(int64_t size, const Options& options) {
 void require_classifier(const Graph& graph, const Options& options) {
   if (!options.max_drop) return;
   Graph tapped = graph;
-  if (add_taps(tapped).class_scores.empty()) {
-    fail(
-        "max_drop limits top-1, but the model is no classifier: none of its outputs is a row of "
-        "class scores. Use min_sqnr instead");
-  }
+  require_class_scores(add_taps(tapped));
 }
 
 void require_decisive(const Subject& reference, const data::Samples& samples, bool held_out,
                       double max_drop, const Job& job) {
+  // Only the prepared graph shows what the model's bodies do to its scores.
+  require_class_scores(reference.taps);
   if (samples.at(0).labels.empty()) {
     fail("max_drop needs labels to measure top-1, so give {} or use min_sqnr instead: {}",
          held_out ? "labelled data or eval_data," : "labelled eval_data,",

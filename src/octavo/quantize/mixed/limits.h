@@ -28,8 +28,8 @@ Split split_for_limits(int64_t size, const Options& options);
 void require_classifier(const Graph& graph, const Options& options);
 
 /// Throws InputError if a check on the samples could not tell whether `max_drop` is met: they have
-/// no labels or are too few, or the float model is near chance on them. `held_out` says that they
-/// were taken from the calibration data.
+/// no labels or are too few, or the float model gives no class scores or is near chance on them.
+/// `held_out` says that they were taken from the calibration data.
 void require_decisive(const Subject& reference, const data::Samples& samples, bool held_out,
                       double max_drop, const Job& job);
 
