@@ -272,6 +272,28 @@ TEST(StoredStatistics, ServeEveryTargetThoughNoNodeHasAName) {
   }
 }
 
+TEST(StoredStatistics, NeedNoSamplesAtTheDefaultEffort) {
+  const Net net = residual();
+  const StoredStatistics stored = calibrated(net, SampleList(net, 3));
+  ThreadPool pool(1);
+  EXPECT_EQ(quantize(net, {.statistics = &stored}, {}, {pool, {}}).report.integer_layers, 3);
+}
+
+TEST(StoredStatistics, AreRefusedWithTheMeansOfOtherChannels) {
+  for (const int64_t width : {int64_t{4}, kOpen}) {
+    Net net;
+    net.output(net.add(op::MatMul{}, {net.input({1, width}), net.random({4, 2})}, "layer"));
+    SampleList samples;
+    samples.add({Tensor::of<float>({1, 4}, {1, 2, 3, 4})});
+    StoredStatistics stored = calibrated(net, samples);
+    ASSERT_EQ(stored.sums.size(), 1);
+    stored.sums.begin()->second.sums.resize(9);
+    const Options options;
+    EXPECT_THAT([&] { statistics_for(stored, Draft(net, options)); },
+                throws_with("damaged", "9 channels"));
+  }
+}
+
 TEST(StoredStatistics, LackOnlyATensorThatWasNotFinite) {
   Net net;
   const ValueId x = net.input({1, 4});

@@ -144,7 +144,9 @@ class Quantizer {
   bool has_stored_ranges() const {
     return evidence_.statistics != nullptr || evidence_.scales != nullptr;
   }
-  bool is_full() const { return options_.effort.value_or(Effort::Full) == Effort::Full; }
+  bool is_full() const {
+    return options_.effort ? *options_.effort == Effort::Full : !has_stored_ranges();
+  }
 
   /// Whether a result that misses the limits is first met with the recovery that was left out.
   bool may_rescue() const {

@@ -6,6 +6,7 @@
 #include "octavo/base/error.h"
 #include "octavo/quantize/bodies/flat.h"
 #include "octavo/quantize/ranges.h"
+#include "octavo/quantize/recovery/channels.h"
 #include "octavo/quantize/stored/source_digest.h"
 #include "octavo/quantize/stored/source_names.h"
 
@@ -163,10 +164,11 @@ Statistics statistics_for(const StoredStatistics& stored, const Draft& draft) {
   for (const NodeId id : draft.placement().weighted) {
     const Node& layer = graph.nodes()[id];
     const auto found = stored.sums.find(means_key(layer, keys));
-    if (found == stored.sums.end()) continue;
+    if (found == stored.sums.end() || !layer.is<op::Conv, op::MatMul>()) continue;
     std::vector<double> means = found->second.means();
-    const Dim channels = graph.fact(layer.inputs[0]).dims[channel_axis(graph, layer)];
-    if (!means.empty() && differ(channels, std::ssize(means))) {
+    // The input's own size may be open.
+    const WeightGrid grid(graph, layer);
+    if (!means.empty() && std::ssize(means) != grid.groups * grid.members) {
       fail("the statistics are damaged: they have {} channels for {}; calibrate again",
            means.size(), describe(layer));
     }
