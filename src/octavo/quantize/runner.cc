@@ -61,6 +61,7 @@ void run_samples(std::span<const Plan* const> plans, const data::Samples& sample
   std::vector<size_t> held_bytes(threads);
   const auto run = [&](int64_t index, const Lane& lane, int number) {
     const data::Sample sample = samples.at(index);
+    held_bytes[number] = 0;
     return with_context(sample.name, [&] {
       return visit({index, sample, lane.contexts(), number, held_bytes[number]});
     });
@@ -102,9 +103,9 @@ void run_samples(std::span<const Plan* const> plans, const data::Samples& sample
 void run_in_turn(std::span<const Plan* const> plans, const data::Samples& samples, const Job& job,
                  std::string_view stage, const std::function<Commit(const Visit&)>& visit) {
   const Lane lane(plans, &job.pool);
-  size_t held_bytes = 0;
   data::for_each_sample(samples, job.pool, [&](int64_t index, const data::Sample& sample) {
     job.report(stage, index, samples.size());
+    size_t held_bytes = 0;
     const Commit commit = with_context(
         sample.name, [&] { return visit({index, sample, lane.contexts(), 0, held_bytes}); });
     commit();

@@ -28,7 +28,7 @@ struct Visit {
   std::span<Context* const> contexts;  ///< One for each plan.
   /// Below the number of threads. Visits that run at once differ in it.
   int lane;
-  /// To be set if the Commit holds much, so that fewer wait at a time.
+  /// Starts at 0. To be set if the Commit holds much, so that fewer wait at a time.
   size_t& held_bytes;
 };
 

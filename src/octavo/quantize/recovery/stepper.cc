@@ -153,7 +153,6 @@ void Stepper::run(const Segment& segment, const std::vector<int64_t>& members, T
     const int64_t index = members[visit.index];
     std::vector<Tensor> outputs;
     if (index < size()) outputs = visit.contexts[0]->run(visit.sample.inputs);
-    visit.held_bytes = 0;
     for (const Tensor& output : outputs) visit.held_bytes += output.byte_size();
     // Commits come in the samples' order, so threads have no say in which samples are let go.
     return [this, &segment, index, outputs] {
