@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "octavo/passes/builder.h"
 #include "octavo/passes/query.h"
@@ -23,25 +24,29 @@ constexpr double kTimeOfRoundedElement = 0.1;
 constexpr double kTimeOfBridgedElement = 0.25;
 constexpr double kTimeOfStep = 1000;
 
-std::vector<Project> projects_of(const ChannelMap& map, const Survey& survey) {
+std::vector<Project> projects_of(const ChannelMap& map, const Survey& survey,
+                                 const std::vector<double>& factors) {
   std::vector<Project> projects;
+  std::vector<int> owners(map.strands, kNoGroup);
   for (const auto& [value, bridge] : map.bridges) {
     const std::vector<Strand>& strands = map.values.at(value).strands;
     const auto elements = survey.elements.find(value);
     Project project{{strands.begin(), strands.end()}, kTimeOfStep};
     if (elements != survey.elements.end()) project.time += kTimeOfBridgedElement * elements->second;
     project.strands.erase(kPinned);
-    std::erase_if(projects, [&](const Project& other) {
-      if (std::ranges::none_of(other.strands,
-                               [&](Strand s) { return project.strands.contains(s); })) {
-        return false;
-      }
-      project.strands.insert(other.strands.begin(), other.strands.end());
-      project.time += other.time;
-      return true;
-    });
-    if (!project.strands.empty()) projects.push_back(std::move(project));
+    std::set<int> earlier;
+    for (const Strand strand : project.strands) earlier.insert(owners[strand]);
+    earlier.erase(kNoGroup);
+    for (const int other : earlier) {
+      project.strands.merge(std::exchange(projects[other].strands, {}));
+      project.time += projects[other].time;
+    }
+    for (const Strand strand : project.strands) owners[strand] = static_cast<int>(projects.size());
+    projects.push_back(std::move(project));
   }
+  const std::vector<double> savings = noise_saved(survey.model, factors, owners, projects.size());
+  for (size_t i = 0; i < projects.size(); ++i) projects[i].saving = savings[i];
+  std::erase_if(projects, [](const Project& project) { return project.strands.empty(); });
   return projects;
 }
 
@@ -49,19 +54,13 @@ std::vector<Project> projects_of(const ChannelMap& map, const Survey& survey) {
 /// noise * time ^ `thrift`.
 std::vector<double> choose_factors(const ChannelMap& map, const Survey& survey, double thrift) {
   std::vector<double> factors = best_factors(survey.model, survey.bounds);
-  std::vector<Project> projects = projects_of(map, survey);
+  std::vector<Project> projects = projects_of(map, survey, factors);
   double noise = predict_noise(survey.model, factors);
   double time = kTimeOfMultiplication * survey.multiplications;
   for (const auto& [value, elements] : survey.elements) {
     time += kTimeOfStep + (kTimeOfRoundedElement * elements);
   }
-  for (Project& project : projects) {
-    std::vector<double> without = factors;
-    for (const Strand strand : project.strands) without[strand] = 1;
-    project.saving = predict_noise(survey.model, without, project.strands) -
-                     predict_noise(survey.model, factors, project.strands);
-    time += project.time;
-  }
+  for (const Project& project : projects) time += project.time;
   std::ranges::stable_sort(projects, std::greater{},
                            [](const Project& project) { return project.saving / project.time; });
   size_t built = projects.size();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <set>
 
 namespace octavo::quantizer {
 namespace {
@@ -100,18 +102,37 @@ std::vector<double> factors_of(const Channels& channels, const std::vector<doubl
   return result;
 }
 
-double predict_noise(const NoiseModel& model, const std::vector<double>& factors,
-                     const std::set<Strand>& strands) {
-  const auto is_asked = [&](Strand strand) { return strands.contains(strand); };
+double predict_noise(const NoiseModel& model, const std::vector<double>& factors) {
   double noise = 0;
   for_each_rounding(model, [&](const auto& rounding) {
-    const Channels& channels = rounding.channels;
-    if (strands.empty() || std::ranges::any_of(channels.strands, is_asked) ||
-        std::ranges::any_of(channels.gates, is_asked)) {
-      noise += slopes_of(rounding, factors_of(channels, factors)).noise;
-    }
+    noise += slopes_of(rounding, factors_of(rounding.channels, factors)).noise;
   });
   return noise;
+}
+
+std::vector<double> noise_saved(const NoiseModel& model, const std::vector<double>& factors,
+                                const std::vector<int>& groups, size_t count) {
+  std::vector<double> with(count);
+  std::vector<double> without(count);
+  for_each_rounding(model, [&](const auto& rounding) {
+    const Channels& channels = rounding.channels;
+    std::set<int> met;
+    for (const Strand strand : channels.strands) met.insert(groups[strand]);
+    for (const Strand strand : channels.gates) met.insert(groups[strand]);
+    met.erase(kNoGroup);
+    if (met.empty()) return;
+    const double noise = slopes_of(rounding, factors_of(channels, factors)).noise;
+    for (const int group : met) {
+      const auto is_member = [&](Strand strand) { return groups[strand] == group; };
+      Channels pinned = channels;
+      std::ranges::replace_if(pinned.strands, is_member, kPinned);
+      std::ranges::replace_if(pinned.gates, is_member, kPinned);
+      with[group] += noise;
+      without[group] += slopes_of(rounding, factors_of(pinned, factors)).noise;
+    }
+  });
+  std::ranges::transform(without, with, without.begin(), std::minus());
+  return without;
 }
 
 std::vector<double> best_factors(const NoiseModel& model, const std::vector<Bounds>& bounds) {

@@ -40,9 +40,15 @@ struct Bounds {
 /// For each channel, from the factors of the strands.
 std::vector<double> factors_of(const Channels& channels, const std::vector<double>& factors);
 
-/// The outputs' noise over their signal. With `strands`, only that of the roundings that have one.
-double predict_noise(const NoiseModel& model, const std::vector<double>& factors,
-                     const std::set<Strand>& strands = {});
+/// The outputs' noise over their signal.
+double predict_noise(const NoiseModel& model, const std::vector<double>& factors);
+
+inline constexpr int kNoGroup = -1;
+
+/// For each of `count` groups of strands: how much more noise there is without its factors.
+/// `groups` has each strand's, or kNoGroup. The factor of kPinned is 1.
+std::vector<double> noise_saved(const NoiseModel& model, const std::vector<double>& factors,
+                                const std::vector<int>& groups, size_t count);
 
 /// For each strand, within its bounds.
 std::vector<double> best_factors(const NoiseModel& model, const std::vector<Bounds>& bounds);

@@ -86,9 +86,13 @@ class Surveyor {
     measure_gains(samples, job);
     bound_factors();
     for (size_t i = 0; i < rounded_.size(); ++i) add_tensor(rounded_[i], answer(i));
+    const std::vector<double> by_strand = energies_from_extents();
     for (size_t i = 0; i < layers_.size(); ++i) {
       const size_t first = rounded_.size() + (2 * i);
-      add_weights(*layers_[i], answer(first), answer(first + 1));
+      const Channels& input = map_.values.at(layers_[i]->inputs[0]);
+      add_weights(*layers_[i], answer(first),
+                  answers_.empty() ? factors_of({input.axis, input.strands}, by_strand)
+                                   : answer(first + 1));
     }
     return std::move(survey_);
   }
@@ -224,7 +228,7 @@ class Surveyor {
   }
 
   void add_weights(const Node& layer, const std::vector<double>& gains,
-                   std::vector<double> energies) {
+                   const std::vector<double>& energies) {
     constexpr int64_t kMostRows = 128;
     // A weight's error repeats at every pixel, so it does more harm than unrelated errors would,
     // even after fitting.
@@ -232,7 +236,6 @@ class Surveyor {
     const WeightGrid grid(graph_, layer);
     if (grid.members == 1 || map_.has(layer.inputs[0], Bridge::Exit)) return;
     const Channels& input = map_.values.at(layer.inputs[0]);
-    if (answers_.empty()) energies = energies_from_extents(input);
     const auto values = graph_.constant(layer.inputs[1])->values<float>();
     const double steps = draft_.target().weight_max;
     const int64_t rows = grid.outputs / grid.groups;
@@ -263,15 +266,15 @@ class Surveyor {
     }
   }
 
-  /// A stand-in for the channels' mean squares: those of the furthest that their strands go.
-  std::vector<double> energies_from_extents(const Channels& channels) const {
+  /// For each strand, a stand-in for its mean square: that of the furthest that it goes.
+  std::vector<double> energies_from_extents() const {
     std::vector<double> by_strand(map_.strands);
     for (const RoundedTensor& tensor : survey_.model.tensors) {
       for (size_t c = 0; c < tensor.above.size(); ++c) {
         by_strand[tensor.channels.strands[c]] = std::pow(tensor.below[c] + tensor.above[c], 2);
       }
     }
-    return factors_of({channels.axis, channels.strands}, by_strand);
+    return by_strand;
   }
 
   const Draft& draft_;
