@@ -56,10 +56,19 @@ bool moves(const Node& node, ValueId value) {
   return std::ranges::any_of(moved_operands(node), [&](int i) { return node.inputs[i] == value; });
 }
 
+/// A model's flat graph, and what the searches from all its ports share.
+struct Flat {
+  explicit Flat(const Graph& model)
+      : graph(flattened(model)), consumers(graph.consumers()), bodies(graph) {}
+
+  Graph graph;
+  std::vector<std::vector<NodeId>> consumers;
+  Bodies bodies;
+};
+
 /// The parameters with which a float input is quantized, or an integer one dequantized.
-Scale scale_of_input(const Graph& graph, ValueId input) {
-  const std::vector<std::vector<NodeId>> consumers = graph.consumers();
-  const Bodies bodies(graph);
+Scale scale_of_input(const Flat& flat, ValueId input) {
+  const auto& [graph, consumers, bodies] = flat;
   Search search(input);
   while (const std::optional<ValueId> value = search.next()) {
     for (const NodeId id : consumers[*value]) {
@@ -83,21 +92,21 @@ Scale scale_of_input(const Graph& graph, ValueId input) {
 }
 
 /// The parameters with which a float output was dequantized, or an integer one quantized.
-Scale scale_of_output(const Graph& graph, ValueId output) {
+Scale scale_of_output(const Flat& flat, ValueId output) {
+  const Graph& graph = flat.graph;
   const bool integers = !is_float(graph.fact(output).dtype);
-  const Bodies bodies(graph);
   Search search(output);
   while (const std::optional<ValueId> value = search.next()) {
     const Node* node = graph.producer(*value);
     if (graph.constant(*value) != nullptr) {
       if (!integers && !is_filled_with(graph, *value, 0)) search.give_up();
     } else if (node == nullptr) {
-      const Scale scale = integers ? scale_of_input(graph, *value) : std::nullopt;
+      const Scale scale = integers ? scale_of_input(flat, *value) : std::nullopt;
       scale ? search.reach(*scale) : search.give_up();
     } else if (const Quantization* parameters = parameters_of(*node)) {
       search.reach(*parameters);
     } else if (border_of(node)) {
-      for (const ValueId source : bodies.sources(*value)) search.follow(source);
+      for (const ValueId source : flat.bodies.sources(*value)) search.follow(source);
     } else if (const std::vector<int> operands = moved_operands(*node); !operands.empty()) {
       for (const int operand : operands) search.follow(node->inputs[operand]);
     } else {
@@ -107,14 +116,14 @@ Scale scale_of_output(const Graph& graph, ValueId output) {
   return search.result();
 }
 
-using FindScale = Scale (*)(const Graph&, ValueId);
+using FindScale = Scale (*)(const Flat&, ValueId);
 
-std::map<std::string, Affine> scales_of(const Graph& graph, const std::vector<Port>& ports,
+std::map<std::string, Affine> scales_of(const Flat& flat, const std::vector<Port>& ports,
                                         FindScale find) {
   std::map<std::string, Affine> scales;
   for (const Port& port : ports) {
-    if (!is_integer(graph.fact(port.value).dtype)) continue;
-    if (const Scale scale = find(graph, port.value)) scales[port.name] = scale->channel(0);
+    if (!is_integer(flat.graph.fact(port.value).dtype)) continue;
+    if (const Scale scale = find(flat, port.value)) scales[port.name] = scale->channel(0);
   }
   return scales;
 }
@@ -136,11 +145,11 @@ Quantization in_type(Quantization quantization, DType dtype) {
   return quantization;
 }
 
-Face face_of(const Graph& graph, const Port& port, Io io, std::string_view kind, FindScale find) {
-  const DType dtype = graph.fact(port.value).dtype;
+Face face_of(const Flat& flat, const Port& port, Io io, std::string_view kind, FindScale find) {
+  const DType dtype = flat.graph.fact(port.value).dtype;
   const DType wanted = type_of(io);
   if (dtype == wanted || (is_float(dtype) && io == Io::Float)) return {dtype};
-  const Scale scale = find(graph, port.value);
+  const Scale scale = find(flat, port.value);
   if (!scale && !is_float(dtype)) return {dtype};
   if (!scale) {
     fail(
@@ -182,9 +191,9 @@ ValueId convert(Graph& graph, ValueId value, const Scale& from, const Scale& to,
 enum class Change : uint8_t { FloatPorts, AllPorts };
 
 Graph with_faces(const Graph& graph, Io inputs, Io outputs, Change change) {
-  const Graph flat = flattened(graph);
+  const Flat flat(graph);
   const auto face_for = [&](const Port& port, Io io, std::string_view kind, FindScale find) {
-    const DType dtype = flat.fact(port.value).dtype;
+    const DType dtype = flat.graph.fact(port.value).dtype;
     return change == Change::AllPorts || is_float(dtype) ? face_of(flat, port, io, kind, find)
                                                          : Face{dtype};
   };
@@ -192,7 +201,7 @@ Graph with_faces(const Graph& graph, Io inputs, Io outputs, Change change) {
   Graph& result = without_inputs(copier);
   for (const Port& port : graph.inputs()) {
     const Face face =
-        face_for(flat.inputs()[result.inputs().size()], inputs, "input", scale_of_input);
+        face_for(flat.graph.inputs()[result.inputs().size()], inputs, "input", scale_of_input);
     const ValueId input =
         result.add_input(port.name, face.dtype, graph.fact(port.value).shape(), port.dim_names);
     copier.map(port.value, convert(result, input, face.after, face.before, port.name));
@@ -208,7 +217,7 @@ Graph with_faces(const Graph& graph, Io inputs, Io outputs, Change change) {
   }
   for (const Port& port : graph.outputs()) {
     const Face face =
-        face_for(flat.outputs()[result.outputs().size()], outputs, "output", scale_of_output);
+        face_for(flat.graph.outputs()[result.outputs().size()], outputs, "output", scale_of_output);
     result.add_output(
         port.name, convert(result, copier.mapped(port.value), face.before, face.after, port.name),
         port.dim_names);
@@ -219,13 +228,13 @@ Graph with_faces(const Graph& graph, Io inputs, Io outputs, Change change) {
 }  // namespace
 
 std::map<std::string, Affine> input_scales(const Graph& graph) {
-  const Graph flat = flattened(graph);
-  return scales_of(flat, flat.inputs(), scale_of_input);
+  const Flat flat(graph);
+  return scales_of(flat, flat.graph.inputs(), scale_of_input);
 }
 
 std::map<std::string, Affine> output_scales(const Graph& graph) {
-  const Graph flat = flattened(graph);
-  return scales_of(flat, flat.outputs(), scale_of_output);
+  const Flat flat(graph);
+  return scales_of(flat, flat.graph.outputs(), scale_of_output);
 }
 
 Graph with_float_io(const Graph& graph) { return with_io(graph, Io::Float, Io::Float); }

@@ -1,9 +1,9 @@
 #include "octavo/quantize/state_pairs.h"
 
-#include "octavo/quantize/bodies/flat.h"
-
 #include <algorithm>
 #include <string_view>
+
+#include "octavo/quantize/bodies/flat.h"
 
 namespace octavo::quantizer {
 namespace {
@@ -46,12 +46,13 @@ bool is_state(const Graph& graph, const Port& output) {
 }
 
 std::vector<std::set<ValueId>> state_origins(const Graph& graph, const Placement& placement) {
+  const std::vector<bool> quantized = placement.quantized(graph);
   std::vector<std::set<ValueId>> sets;
   for (const auto& [from, to] : stored_state(graph.metadata)) {
     const auto output = std::ranges::find(graph.outputs(), from, &Port::name);
     const auto input = std::ranges::find(graph.inputs(), to, &Port::name);
     if (output == graph.outputs().end() || !placement.ports.contains(output->value) ||
-        input == graph.inputs().end() || !placement.quantized(graph)[input->value]) {
+        input == graph.inputs().end() || !quantized[input->value]) {
       continue;
     }
     join_in(sets, {placement.origin[output->value], placement.origin[input->value]});
