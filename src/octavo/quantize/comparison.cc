@@ -175,7 +175,7 @@ std::optional<ClassScores> scores_of(const Subject& subject, size_t output,
 }  // namespace
 
 Subject make_subject(Graph graph, const Resources& resources) {
-  graph = flattened(graph);
+  graph = flattened(std::move(graph));
   Taps taps = add_taps(graph);
   std::optional<Plan> with_choices;
   if (!taps.choices.empty()) with_choices = compile_for(nested(guided(graph, taps)), resources);

@@ -34,11 +34,11 @@ Replacement expand_constant(Rewriter& rewriter, const Node& node) {
 }
 
 /// The graph with float weights wherever there is something to calibrate.
-Graph with_float_weights(const Graph& graph, const Target& target, const Demands& demands) {
+Graph with_float_weights(Graph graph, const Target& target, const Demands& demands) {
   const Node* scaled = first_with_scale(graph);
   if (scaled == nullptr) {
     const bool any = std::ranges::any_of(graph.nodes(), &Node::is<op::Dequantize>);
-    return any ? simplify(rewrite(graph, std::array<Rule, 1>{expand_constant})) : graph;
+    return any ? simplify(rewrite(graph, std::array<Rule, 1>{expand_constant})) : std::move(graph);
   }
   const std::vector<bool> trained = trained_nodes(graph);
   const std::vector<bool> sizes = made_of_sizes(graph);
@@ -58,7 +58,7 @@ Graph with_float_weights(const Graph& graph, const Target& target, const Demands
 }
 
 /// A port of 16-bit floats that is to be integers has no use for the Cast beside it.
-Graph with_float32_ports(const Graph& graph, const Demands& demands) {
+Graph with_float32_ports(Graph graph, const Demands& demands) {
   bool any = false;
   const auto changes = [&](const Port& port, Io io) {
     const bool is_changed = io != Io::Float && is_half(graph.fact(port.value).dtype);
@@ -74,7 +74,7 @@ Graph with_float32_ports(const Graph& graph, const Demands& demands) {
     const Node* cast = graph.produced_by<op::Cast>(output.value);
     if (cast != nullptr && changes(output, demands.outputs)) output.value = cast->inputs[0];
   }
-  return any ? simplify(with_ports(graph, inputs, outputs)) : graph;
+  return any ? simplify(with_ports(graph, inputs, outputs)) : std::move(graph);
 }
 
 /// -x -> x * -1, x / c -> x * (1 / c), and x / Sqrt(y) -> x * Reciprocal(Sqrt(y))
@@ -184,7 +184,7 @@ Graph prepare(const Graph& graph, const Target& target, const Demands& demands) 
     };
     return std::ranges::any_of(result.nodes(), is_last)
                ? convert_layout(result, Layout::ChannelsFirst)
-               : result;
+               : std::move(result);
   }
   if (demands.strict) result = with_integer_forms(result, target);
   std::vector<Rule> rules = {limit_before_root, as_product};

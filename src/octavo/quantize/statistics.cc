@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <mutex>
+#include <utility>
 
 #include "octavo/backends/choice/compile.h"
 #include "octavo/base/error.h"
@@ -198,8 +199,8 @@ Statistics Measurement::finish() && {
 
 Measurement measure(const Graph& graph, const Wanted& wanted, const data::Samples& samples,
                     const Job& job) {
-  const Probes probes = add_probes(graph, wanted);
-  const Plan plan = compile_for(probes.graph, {.device = job.device});
+  Probes probes = add_probes(graph, wanted);
+  const Plan plan = compile_for(std::exchange(probes.graph, {}), {.device = job.device});
   Counter counter(probes, job.pool.threads());
   SeenSamples seen;
   std::vector<Repeats> all_repeats;

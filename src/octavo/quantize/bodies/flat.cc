@@ -25,6 +25,10 @@ constexpr std::string_view kReason = "it is a border in a flat graph";
 
 op::Opaque::Output output_like(const Fact& fact) { return {fact.dtype, fact.shape()}; }
 
+bool has_messages(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), has_effects, &Node::op);
+}
+
 class Flattener {
  public:
   Graph run(const Graph& graph) && {
@@ -176,15 +180,14 @@ Op border_op(Border border, Outputs outputs) {
                     std::move(outputs)};
 }
 
-Graph flattened(const Graph& graph) {
-  Graph silent = without_messages(graph);
-  return has_bodies(silent) ? Flattener().run(silent) : std::move(silent);
+Graph flattened(Graph graph) {
+  if (has_messages(graph)) graph = without_messages(graph);
+  return has_bodies(graph) ? Flattener().run(graph) : std::move(graph);
 }
 
 Graph flattened_source(const Graph& source) {
   // A message may have been the second reader that kept two nodes apart.
-  const bool has_messages = std::ranges::any_of(source.nodes(), has_effects, &Node::op);
-  return flattened(has_messages ? simplify(without_messages(source)) : source);
+  return has_messages(source) ? flattened(simplify(without_messages(source))) : flattened(source);
 }
 
 Bodies::Bodies(const Graph& graph)

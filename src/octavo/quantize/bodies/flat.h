@@ -46,7 +46,7 @@ bool is_flat(const Graph& graph);
 Op border_op(Border border, std::vector<op::Opaque::Output> outputs);
 
 /// The graph without Assert and Print, and flat if it has bodies.
-Graph flattened(const Graph& graph);
+Graph flattened(Graph graph);
 /// The same for a simplified graph, which is then as simple as if it never had those two.
 Graph flattened_source(const Graph& source);
 
