@@ -134,12 +134,13 @@ Draft Recovery::calibrate(const Draft& plain) {
   const size_t balancing_steps = steps_.size();
   Measurement measured = measure(draft, *fitting_, job_);
   Draft tried = on_trial(draft, measured);
-  choose_ranges(tried);
+  const std::optional<double> noise = choose_ranges(tried);
   // Even channels all come near the end of their range, so other samples may be clipped more.
   if (&draft.graph() != &plain.graph()) {
     Draft uneven = on_trial(plain, measure(plain, *few_, job_));
-    choose_method(uneven);
-    const double gain = decibels(noise_left_by_fitting(uneven), noise_left_by_fitting(tried));
+    const double uneven_noise = choose_method(uneven);
+    const double gain =
+        decibels(noise_left_by_fitting(uneven, uneven_noise), noise_left_by_fitting(tried, noise));
     // A stream's held-out calls are one stretch, which says little about the rest of it.
     constexpr double kLeastGainInStream = 2;
     if (gain < (calibration_.description().state.empty() ? 0 : kLeastGainInStream)) {
@@ -181,11 +182,11 @@ Draft Recovery::balance(Draft draft) {
   return draft;
 }
 
-double Recovery::noise_left_by_fitting(const Draft& draft) {
+double Recovery::noise_left_by_fitting(const Draft& draft, std::optional<double> noise) {
   constexpr double kShareOfWeights = 0.25;
   const double activations =
       total_noise(trial(with_rounded_activations(draft, job_.pool), comparison_, job_));
-  return std::lerp(activations, noise_of(draft), kShareOfWeights);
+  return std::lerp(activations, noise ? *noise : noise_of(draft), kShareOfWeights);
 }
 
 double Recovery::choose_method(Draft& draft) {
@@ -211,14 +212,14 @@ double Recovery::choose_method(Draft& draft) {
   return least;
 }
 
-void Recovery::choose_ranges(Draft& draft) {
-  if (methods_for(draft).size() == 1) return;
+std::optional<double> Recovery::choose_ranges(Draft& draft) {
+  if (methods_for(draft).size() == 1) return std::nullopt;
   double noise = choose_method(draft);
-  if (!holds_any_out()) return;
+  if (!holds_any_out()) return noise;
   Draft candidate = draft;
   candidate.tuning.correct_biases = true;
   candidate.tuning.ranges = least_harmful_ranges(draft, *fitting_, job_);
-  if (candidate.tuning.ranges.empty()) return;
+  if (candidate.tuning.ranges.empty()) return noise;
   double tried = noise_of(candidate);
   if (tried >= noise) {
     // Half way to the method's ranges, most of the room is left at less cost.
@@ -231,6 +232,7 @@ void Recovery::choose_ranges(Draft& draft) {
     tried = noise_of(candidate);
   }
   if (keeps("ranges", tried, noise)) draft.tuning.ranges = std::move(candidate.tuning.ranges);
+  return noise;
 }
 
 void Recovery::fit(Draft& draft, Alternatives* alternatives) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "octavo/quantize/recovery/fit.h"
@@ -24,8 +25,9 @@ class Recovery {
   /// The calibrated draft of the same model, with smoothed and equalized channels and with its
   /// ranges chosen. `plain` has no statistics.
   Draft calibrate(const Draft& plain);
-  /// Chooses the ranges of a draft that has stored statistics.
-  void choose_ranges(Draft& draft);
+  /// Chooses the ranges of a draft that has statistics. If there was a choice, it gives the noise
+  /// that is left once biases are corrected.
+  std::optional<double> choose_ranges(Draft& draft);
   /// Fits its weights and biases, and fills in the `alternatives`, which may be null.
   void fit(Draft& draft, Alternatives* alternatives);
 
@@ -42,8 +44,8 @@ class Recovery {
   /// Gives the noise with the best one.
   double choose_method(Draft& draft);
   double noise_of(const Draft& draft);
-  /// An estimate, which does not take the time to fit the draft.
-  double noise_left_by_fitting(const Draft& draft);
+  /// An estimate, which does not take the time to fit the draft. `noise` is its own, if known.
+  double noise_left_by_fitting(const Draft& draft, std::optional<double> noise = std::nullopt);
   /// Notes how a step fared, and lowers `noise` to `candidate` if it is to be kept.
   bool keeps(const char* step, double candidate, double& noise);
 
