@@ -49,10 +49,6 @@ struct Pair {
   bool is_guided = false;
 };
 
-std::span<const TensorInfo> own_outputs(const Subject& subject) {
-  return std::span(subject.plan.outputs()).first(subject.taps.outputs.size());
-}
-
 /// Whether the model can be given the reference's choices.
 bool can_guide(const Subject& model, const Subject& reference) {
   return std::ranges::equal(model.taps.choices, reference.taps.choices, [&](size_t a, size_t b) {
@@ -191,7 +187,7 @@ Evaluation Comparison::measure(const Subject& model, const Job& job, std::string
   if (reference_ != nullptr) {
     plans.push_back(&reference_->plan);
     reference_inputs = match_ports(reference_->plan.inputs(), model.plan.inputs(), "inputs");
-    reference_outputs = match_ports(own_outputs(model), own_outputs(*reference_), "outputs");
+    reference_outputs = match_ports(model.own_outputs(), reference_->own_outputs(), "outputs");
     pairs = pair_taps(model, *reference_, reference_outputs);
   }
   const bool guides = std::ranges::any_of(pairs, &Pair::is_guided);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +18,11 @@ struct Subject {
   Taps taps;
   Plan plan;
   std::optional<Plan> guided;  ///< If the taps have choices.
+
+  /// Those that the model has without its taps.
+  std::span<const TensorInfo> own_outputs() const {
+    return std::span(plan.outputs()).first(taps.outputs.size());
+  }
 };
 
 /// Compiles a graph, flat or not, with its taps and without Assert and Print.

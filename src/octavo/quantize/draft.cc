@@ -4,6 +4,7 @@
 #include <array>
 
 #include "octavo/base/error.h"
+#include "octavo/quantize/activation_ranges.h"
 #include "octavo/quantize/bodies/nest.h"
 #include "octavo/quantize/output_parts.h"
 #include "octavo/quantize/rewrite.h"
@@ -158,6 +159,10 @@ void Draft::keep_in_float(const NodeSet& nodes, const std::string& reason) {
 void Draft::raise(const NodeSet& nodes, const std::string& reason) {
   in_float_.raise(nodes, reason);
   keep_in_float(nodes, reason);
+}
+
+std::map<ValueId, Range> Draft::ranges() const {
+  return choose_ranges(*graph_, placement_, *statistics_, tuning, *target_);
 }
 
 Recipe Draft::recipe(ThreadPool& pool) const {

@@ -47,6 +47,8 @@ class Draft {
   /// The same to meet the limits. The report then also names the nodes that have no weights.
   void raise(const NodeSet& nodes, const std::string& reason);
 
+  /// By origin, as the recipe takes them.
+  std::map<ValueId, Range> ranges() const;
   Recipe recipe(ThreadPool& pool) const;
   /// The graph with Quantize and Dequantize nodes, and float inputs and outputs. It is flat if
   /// this draft's is.

@@ -9,10 +9,6 @@
 namespace octavo::quantizer {
 namespace {
 
-bool is_entry(const Node& border) {
-  return is_capture(&border) || border_of(&border) == Border::LoopBegin;
-}
-
 /// Integers that stand for floats are no choice themselves, since a float model has none.
 std::vector<bool> possible_choices(const Graph& graph) {
   std::vector<ValueId> read_by_layers;
@@ -59,7 +55,7 @@ std::vector<ValueId> Natures::causes(ValueId value) const {
   const Node* node = graph_.producer(value);
   if (!border_of(node)) return node != nullptr ? node->inputs : std::vector<ValueId>();
   std::vector<ValueId> values = bodies_.sources(value);
-  if (!is_entry(*node)) std::ranges::copy(bodies_.controls(value), std::back_inserter(values));
+  if (!enters_body(node)) std::ranges::copy(bodies_.controls(value), std::back_inserter(values));
   return values;
 }
 
@@ -96,7 +92,7 @@ Nature Natures::most_of(const std::vector<ValueId>& values) const {
 bool Natures::cross(ValueId value) {
   const Node& border = *graph_.producer(value);
   Nature nature = most_of(bodies_.sources(value));
-  if (!is_entry(border) && most_of(bodies_.controls(value)) != Nature::Given) {
+  if (!enters_body(&border) && most_of(bodies_.controls(value)) != Nature::Given) {
     const bool is_fixed = all_constant(graph_.fact(value).dims);
     const bool may_grow = !is_fixed && (border_of(&border) == Border::LoopRows ||
                                         most_of(bodies_.controls(value)) == Nature::Counted);

@@ -121,9 +121,7 @@ class OperatorPlacer {
   }
 
   Placement placement() const {
-    Placement placement;
-    placement.origin.resize(graph_.values().size());
-    std::iota(placement.origin.begin(), placement.origin.end(), 0);
+    Placement placement = Placement::none(graph_);
     for (NodeId id = 0; id < count(); ++id) decide(id, placement);
     for (const Port& output : graph_.outputs()) {
       if (is_rounded(output.value)) placement.ports.insert(output.value);
@@ -237,7 +235,7 @@ class OperatorPlacer {
 
   void decide(NodeId id, Placement& placement) const {
     const Node& node = graph_.nodes()[id];
-    std::vector<bool>& reads = placement.reads_quantized.emplace_back(node.inputs.size());
+    std::vector<bool>& reads = placement.reads_quantized[id];
     if (integer_[id] ? has_weights(id) : is_embedding(graph_, node) && !in_float_.contains(id)) {
       placement.weighted.insert(id);
     }

@@ -96,9 +96,7 @@ class Placer {
   Placement place() {
     for (NodeId id = 0; id < std::ssize(nodes_); ++id) look_forward(id);
     for (auto id = static_cast<NodeId>(nodes_.size()); id-- > 0;) look_backward(id);
-    Placement placement;
-    placement.origin.resize(values_.size());
-    std::iota(placement.origin.begin(), placement.origin.end(), 0);
+    Placement placement = Placement::none(graph_);
     for (NodeId id = 0; id < std::ssize(nodes_); ++id) decide(id, placement);
     return placement;
   }
@@ -228,7 +226,7 @@ class Placer {
     if (state.integer && state.role == Role::Moves) {
       placement.origin[node.output()] = placement.origin[node.inputs[0]];
     }
-    std::vector<bool>& reads = placement.reads_quantized.emplace_back(node.inputs.size());
+    std::vector<bool>& reads = placement.reads_quantized[id];
     if (joins_producer(id)) return;
     for (size_t i = 0; i < reads.size(); ++i) {
       // A convolution is fused only if it gives integers, even where a float op comes next.
@@ -250,6 +248,18 @@ class Placer {
 bool averages_in_padding(const Node& node) {
   const auto* pool = node.as<op::Pool>();
   return pool != nullptr && pool->kind == op::Pool::Kind::Average && pool->count_padding;
+}
+
+Placement Placement::none(const Graph& graph) {
+  Placement placement;
+  for (const Node& node : graph.nodes()) placement.reads_quantized.emplace_back(node.inputs.size());
+  placement.origin.resize(graph.values().size());
+  std::iota(placement.origin.begin(), placement.origin.end(), 0);
+  return placement;
+}
+
+bool Placement::reads_any_quantized(NodeId id) const {
+  return std::ranges::count(reads_quantized[id], true) > 0;
 }
 
 std::vector<bool> Placement::quantized(const Graph& graph) const {

@@ -30,6 +30,10 @@ struct Placement {
   /// For a target with integer operators: the nodes that it computes with them, and their roles.
   std::map<NodeId, Role> operators;
 
+  /// One in which nothing is quantized.
+  static Placement none(const Graph& graph);
+
+  bool reads_any_quantized(NodeId id) const;
   /// For each value: whether any node reads it quantized, or it is one of `ports`.
   std::vector<bool> quantized(const Graph& graph) const;
 };

@@ -17,7 +17,6 @@
 #include "octavo/quantize/layers.h"
 #include "octavo/quantize/operators.h"
 #include "octavo/quantize/trained.h"
-#include "octavo/reference/reference.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::quantizer {
@@ -29,8 +28,7 @@ using B = BinaryKind;
 /// Dequantize(c) -> its values
 Replacement expand_constant(Rewriter& rewriter, const Node& node) {
   if (!is_quantized_constant(rewriter.graph(), node.output())) return {};
-  const std::array integers = {*rewriter.graph().constant(node.inputs[0])};
-  return rewriter.constant(reference::evaluate(node.op, integers).front());
+  return rewriter.constant(dequantized_constant(rewriter.graph(), node));
 }
 
 /// The graph with float weights wherever there is something to calibrate.

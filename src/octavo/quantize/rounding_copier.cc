@@ -23,6 +23,12 @@ ValueId RoundingCopier::round(ValueId value, const Quantization& quantization,
   return add(op::Dequantize{quantization}, {integers}, name + "_dequantized");
 }
 
+ValueId RoundingCopier::round_once(ValueId old_value, const Quantization& quantization) {
+  const auto [found, is_new] = rounded_.try_emplace(old_value);
+  if (is_new) found->second = round(mapped(old_value), quantization, source_.value(old_value).name);
+  return found->second;
+}
+
 std::vector<ValueId> RoundingCopier::layer_inputs(const Node& layer,
                                                   const QuantizedWeights& rounded, ValueId input) {
   const auto dequantize = [&](const QuantizedTensor& tensor, ValueId integers, const char* part) {

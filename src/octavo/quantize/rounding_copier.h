@@ -23,6 +23,9 @@ class RoundingCopier : public GraphCopier {
   /// Adds `name`_quantized and `name`_dequantized, and gives the second.
   ValueId round(ValueId value, const Quantization& quantization, const std::string& name);
 
+  /// `round` for an old value. All that ask for it share the first result.
+  ValueId round_once(ValueId old_value, const Quantization& quantization);
+
   /// The operands of an old layer that is to read `input`. A bias that is not rounded is left out.
   std::vector<ValueId> layer_inputs(const Node& layer, const QuantizedWeights& rounded,
                                     ValueId input);
@@ -35,6 +38,7 @@ class RoundingCopier : public GraphCopier {
   ValueId stored(ValueId source, const Tensor& integers);
 
   const Graph& source_;
+  std::map<ValueId, ValueId> rounded_;
   std::map<ValueId, std::vector<ValueId>> copies_;
 };
 

@@ -190,8 +190,7 @@ void require_fitting_state(const TensorInfo& output, const TensorInfo& input) {
   if (std::ranges::equal(to_dims(output.shape), to_dims(input.shape), may_equal)) return;
   fail(
       "output '{0}' is {2}, and input '{1}', which takes it as the state, is {3}; check the pair. "
-      "A "
-      "state may grow only where its input's size is open",
+      "A state may grow only where its input's size is open",
       output.name, input.name, to_string(output.shape), to_string(input.shape));
 }
 

@@ -36,6 +36,10 @@ std::optional<Border> border_of(const Node* node);
 inline bool is_capture(const Node* node) {
   return border_of(node) == Border::LoopCapture || border_of(node) == Border::IfCapture;
 }
+/// Whether the node's outputs are inputs of a body.
+inline bool enters_body(const Node* node) {
+  return is_capture(node) || border_of(node) == Border::LoopBegin;
+}
 /// Whether the node takes its first input over a border, and nothing else.
 inline bool crosses_border(const Node* node) {
   return is_capture(node) || border_of(node) == Border::LoopRows;

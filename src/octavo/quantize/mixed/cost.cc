@@ -21,10 +21,6 @@ constexpr double kStep = 200;
 
 bool is_elementwise(const Node& node) { return node.is<op::Unary, op::Binary>(); }
 
-bool reads_any_quantized(const Placement& placement, NodeId id) {
-  return std::ranges::count(placement.reads_quantized[id], true) > 0;
-}
-
 std::vector<Shape> shapes_for(const Graph& graph, std::span<const Tensor> inputs) {
   // A Builder folds the arithmetic on sizes, once they are constant.
   Builder builder;
@@ -71,7 +67,7 @@ std::vector<bool> integer_nodes(const Graph& graph, const Target& target,
   std::vector<NodeId> finished(count, kNoNode);  // The node whose result it alone goes on with.
   for (NodeId id = count; id-- > 0;) {
     const Node& node = graph.nodes()[id];
-    if (!is_elementwise(node) || reads_any_quantized(placement, id)) continue;
+    if (!is_elementwise(node) || placement.reads_any_quantized(id)) continue;
     const auto computed = [&](ValueId input) { return graph.constant(input) == nullptr; };
     if (std::ranges::count_if(node.inputs, computed) != 1) continue;
     const ValueId operand = *std::ranges::find_if(node.inputs, computed);
@@ -81,7 +77,7 @@ std::vector<bool> integer_nodes(const Graph& graph, const Target& target,
   }
   for (NodeId id = 0; id < count; ++id) {
     if (finished[id] != kNoNode) integer[id] = integer[finished[id]];
-    if (reads_any_quantized(placement, id) && ends_quantized[graph.nodes()[id].output()]) {
+    if (placement.reads_any_quantized(id) && ends_quantized[graph.nodes()[id].output()]) {
       integer[id] = true;
     }
   }
@@ -189,10 +185,6 @@ double CostModel::total(const Placement& placement) const {
   return std::accumulate(costs.begin(), costs.end(), kStep);
 }
 
-double CostModel::in_float() const {
-  Placement nothing;
-  for (const Node& node : graph_.nodes()) nothing.reads_quantized.emplace_back(node.inputs.size());
-  return total(nothing);
-}
+double CostModel::in_float() const { return total(Placement::none(graph_)); }
 
 }  // namespace octavo::quantizer

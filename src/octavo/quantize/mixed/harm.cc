@@ -151,8 +151,8 @@ NodeId Harm::maker_of(ValueId value, const std::vector<bool>& integer) const {
   for (;;) {
     const NodeId id = graph.value(value).producer;
     if (id == kNoNode || !integer[id]) return kNoNode;
-    const bool finishes = !recipe_.placement.weighted.contains(id) &&
-                          std::ranges::count(recipe_.placement.reads_quantized[id], true) == 0;
+    const bool finishes =
+        !recipe_.placement.weighted.contains(id) && !recipe_.placement.reads_any_quantized(id);
     if (!finishes && !passes_on(id)) return id;
     const std::vector<ValueId>& inputs = graph.nodes()[id].inputs;
     value = inputs[finishes && graph.constant(inputs[0]) != nullptr ? inputs.size() - 1 : 0];

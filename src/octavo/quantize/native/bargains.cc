@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "octavo/kernels/cpu/layers/layer.h"
-#include "octavo/quantize/activation_ranges.h"
 #include "octavo/quantize/mixed/cost.h"
 #include "octavo/quantize/native/projections.h"
 
@@ -67,7 +66,7 @@ std::map<NodeId, std::vector<Bargain>> find_bargains(const Draft& draft,
   const CostModel model(graph, draft.target(), inputs);
   const std::vector<double> costs = model.by_node(draft.placement());
   const double total = std::reduce(costs.begin(), costs.end());
-  const std::map<ValueId, Range> ranges = ranges_of(draft);
+  const std::map<ValueId, Range> ranges = draft.ranges();
   const std::vector<int> uses = graph.use_counts();
   std::map<NodeId, std::vector<Bargain>> bargains;
   for (const NodeId id : draft.placement().weighted) {
@@ -100,11 +99,6 @@ void strike(const std::map<NodeId, Bargain>& bargains, Draft& draft) {
     range = hull(range, bargain.range);
   }
   draft.tuning.fitted.clear();
-}
-
-std::map<ValueId, Range> ranges_of(const Draft& draft) {
-  return choose_ranges(draft.graph(), draft.placement(), draft.statistics(), draft.tuning,
-                       draft.target());
 }
 
 ValueId origin_read_by(const Draft& draft, NodeId layer) {

@@ -26,9 +26,6 @@ std::map<NodeId, std::vector<Bargain>> find_bargains(const Draft& draft,
 /// Sets the draft's budgets and ranges. Weights that were fitted without them are dropped.
 void strike(const std::map<NodeId, Bargain>& bargains, Draft& draft);
 
-/// By origin, as the draft's recipe would take them.
-std::map<ValueId, Range> ranges_of(const Draft& draft);
-
 /// The origin of a layer's input.
 ValueId origin_read_by(const Draft& draft, NodeId layer);
 

@@ -90,7 +90,7 @@ Prices prices_of(const Draft& draft, const std::map<NodeId, std::vector<Bargain>
   if (answers.empty()) return {};
 
   auto answer = answers.begin();
-  const std::map<ValueId, Range> ranges = ranges_of(draft);
+  const std::map<ValueId, Range> ranges = draft.ranges();
   std::map<ValueId, double> roundings;
   for (const auto& [value, count] : readers) {
     const double step = affine_for(ranges.at(value), draft.target()).scale;
@@ -237,7 +237,7 @@ double Tuner::spend(Draft& draft, const Recovery& recovery, const Job& job) cons
 
 void Tuner::take_harmless(Draft& draft, ThreadPool& pool) const {
   const Graph& graph = draft.graph();
-  const std::map<ValueId, Range> ranges = ranges_of(draft);
+  const std::map<ValueId, Range> ranges = draft.ranges();
   std::map<NodeId, Bargain> harmless;
   for (const auto& [id, bargains] : bargains_) {
     if (projections_.contains(id)) continue;

@@ -131,7 +131,7 @@ class ChannelFollower {
     if (id == kNoNode) return false;
     const Node& node = graph_.nodes()[id];
     if (has_operators_) return placement_.operators.contains(id);
-    return std::ranges::count(placement_.reads_quantized[id], true) > 0 ||
+    return placement_.reads_any_quantized(id) ||
            (as_unary(&node, UnaryKind::Clip) != nullptr && is_integer_result(node.inputs[0]));
   }
 

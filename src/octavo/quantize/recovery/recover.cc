@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "octavo/quantize/activation_ranges.h"
 #include "octavo/quantize/output_parts.h"
 #include "octavo/quantize/recovery/clipping.h"
 #include "octavo/quantize/recovery/equalize.h"
@@ -24,8 +23,7 @@ int64_t most_held_out(const Subject& reference) {
     if (!shape.empty()) shape[0] = 1;
     return std::ranges::count(shape, kOpen) == 0 && element_count(shape) < kFewElements;
   };
-  const auto outputs = std::span(reference.plan.outputs()).first(reference.taps.outputs.size());
-  return std::ranges::all_of(outputs, is_small) ? 64 : 16;
+  return std::ranges::all_of(reference.own_outputs(), is_small) ? 64 : 16;
 }
 
 /// Up to a quarter of the samples, and at least one.
@@ -58,18 +56,12 @@ Graph with_rounded_activations(const Draft& draft, ThreadPool& pool) {
   const Graph& graph = draft.graph();
   const Recipe recipe = draft.recipe(pool);
   RoundingCopier copier(graph);
-  std::map<ValueId, ValueId> rounded;
   for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
     const Node& node = graph.nodes()[id];
     std::vector<ValueId> inputs = copier.mapped_inputs(node);
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (!recipe.placement.reads_quantized[id][i]) continue;
-      const auto [found, is_new] = rounded.try_emplace(node.inputs[i]);
-      if (is_new) {
-        found->second = copier.round(inputs[i], recipe.activations.at(node.inputs[i]),
-                                     graph.value(node.inputs[i]).name);
-      }
-      inputs[i] = found->second;
+      inputs[i] = copier.round_once(node.inputs[i], recipe.activations.at(node.inputs[i]));
     }
     copier.copy(node, node.op, std::move(inputs));
   }
@@ -223,8 +215,7 @@ std::optional<double> Recovery::choose_ranges(Draft& draft) {
   double tried = noise_of(candidate);
   if (tried >= noise) {
     // Half way to the method's ranges, most of the room is left at less cost.
-    const auto plain = quantizer::choose_ranges(draft.graph(), draft.placement(),
-                                                draft.statistics(), draft.tuning, draft.target());
+    const std::map<ValueId, Range> plain = draft.ranges();
     for (auto& [value, range] : candidate.tuning.ranges) {
       range = {-std::sqrt(range.low * plain.at(value).low),
                std::sqrt(range.high * plain.at(value).high)};

@@ -79,8 +79,7 @@ class SiteFinder {
     if (id == kNoNode) return false;
     if (!placement_.operators.empty()) return placement_.operators.contains(id);
     // A MatMul's sums, and what a LayerNorm makes of integers, are finer than its input.
-    return !node(id).is<op::MatMul, op::LayerNorm>() &&
-           std::ranges::count(placement_.reads_quantized[id], true) > 0;
+    return !node(id).is<op::MatMul, op::LayerNorm>() && placement_.reads_any_quantized(id);
   }
 
   /// `channels` are the axes of the value that the site's channels run along, slowest first.

@@ -129,7 +129,7 @@ void require_plausible_scales(const Draft& draft, const data::Samples& samples, 
   std::string example;
   for (const auto& [value, affine] : draft.tuning.given) {
     const Histogram& histogram = measured.statistics().histogram_of(draft.graph(), value);
-    const float seen = std::max(-histogram.range().low, histogram.range().high);
+    const float seen = histogram.range().reach();
     const float reach = affine.scale * static_cast<float>(draft.target().activation_max);
     if (seen == 0 ||
         (clipped_share(histogram, reach) <= kMostClipped && reach <= kMostExcess * seen))

@@ -94,9 +94,8 @@ std::map<std::string, ValueId> source_names(const Graph& graph) {
   const Bodies bodies(graph);
   for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
     const Value& value = graph.value(id);
-    const Node* node = graph.producer(id);
     // What enters a body goes by the name of a tensor outside it.
-    const bool enters = is_capture(node) || border_of(node) == Border::LoopBegin;
+    const bool enters = enters_body(graph.producer(id));
     if (value.fact.dtype != DType::Float32 || value.fact.constant || enters) continue;
     const auto earlier = values.find(value.name);
     if (earlier != values.end() && bodies.of(earlier->second) != bodies.of(id) &&

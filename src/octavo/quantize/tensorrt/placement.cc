@@ -1,7 +1,6 @@
 #include "octavo/quantize/tensorrt/placement.h"
 
 #include <algorithm>
-#include <numeric>
 #include <tuple>
 
 #include "octavo/passes/query.h"
@@ -43,12 +42,9 @@ class InputPlacer {
       : graph_(graph),
         roles_(graph.nodes().size(), Role::Float),
         from_convolution_(graph.values().size()),
-        wanted_(graph.values().size()) {
-    placement_.origin.resize(graph.values().size());
-    std::iota(placement_.origin.begin(), placement_.origin.end(), 0);
+        wanted_(graph.values().size()),
+        placement_(Placement::none(graph)) {
     for (NodeId id = 0; id < std::ssize(roles_); ++id) {
-      const Node& node = graph.nodes()[id];
-      placement_.reads_quantized.emplace_back(node.inputs.size());
       if (!in_float.contains(id)) look_forward(id, target);
     }
     for (const auto& [add, residual] : find_residuals(graph)) {

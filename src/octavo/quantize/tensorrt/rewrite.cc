@@ -1,12 +1,9 @@
 #include "octavo/quantize/tensorrt/rewrite.h"
 
-#include <array>
-#include <map>
-
 #include "octavo/ir/nesting.h"
 #include "octavo/passes/query.h"
 #include "octavo/quantize/rounding_copier.h"
-#include "octavo/reference/reference.h"
+#include "octavo/quantize/trained.h"
 
 namespace octavo::quantizer {
 namespace {
@@ -19,14 +16,8 @@ constexpr auto kTensorRt = "tensorrt";
 Graph rewrite_for_tensorrt(const Graph& graph, const Recipe& recipe) {
   RoundingCopier copier(graph);
   copier.graph().metadata[kTargetKey] = kTensorRt;
-  std::map<ValueId, ValueId> rounded;
   const auto round = [&](ValueId value) {
-    const auto [entry, is_new] = rounded.try_emplace(value);
-    if (is_new) {
-      entry->second =
-          copier.round(copier.mapped(value), recipe.activations.at(value), graph.value(value).name);
-    }
-    return entry->second;
+    return copier.round_once(value, recipe.activations.at(value));
   };
   const auto round_among = [&](const std::vector<Port>& ports) {
     for (const Port& port : ports) {
@@ -68,9 +59,8 @@ Graph with_weights_quantized_in_graph(const Graph& graph) {
                   copier.mapped_inputs(node));
       continue;
     }
-    const std::array integers = {*graph.constant(node.inputs[0])};
     const ValueId floats =
-        copier.constant(reference::evaluate(node.op, integers).front(), node.name + "_rounded");
+        copier.constant(dequantized_constant(graph, node), node.name + "_rounded");
     // The copier itself would fold it.
     const ValueId quantized = copier.graph().add(op::Quantize{*node.as<op::Dequantize>()}, {floats},
                                                  graph.value(node.inputs[0]).name);
