@@ -243,11 +243,6 @@ bool Bodies::is_loop(int body) const {
   return body != kModel && border_of(&graph_.nodes()[bodies_[body].begin]) == Border::LoopBegin;
 }
 
-bool Bodies::is_within(int body, int outer) const {
-  while (body > outer) body = bodies_[body].parent;
-  return body == outer;
-}
-
 std::vector<Bodies::State> Bodies::states(int body) const {
   if (!is_loop(body)) return {};
   const Node& begin = graph_.nodes()[bodies_[body].begin];

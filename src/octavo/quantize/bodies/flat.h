@@ -90,8 +90,6 @@ class Bodies {
   const Body& operator[](int body) const { return bodies_[body]; }
   int of(ValueId value) const { return owners_[value]; }
   bool is_loop(int body) const;
-  /// Whether the body is `outer`, or lies in it at any depth.
-  bool is_within(int body, int outer) const;
 
   /// Those of a loop's body. Any other has none.
   std::vector<State> states(int body) const;
