@@ -435,6 +435,30 @@ def test_ceil_mode_over_one_open_and_one_fixed_size(tmp_path):
     assert_matches_onnxruntime(path, {"x": normal(1, 2, 6, 5)})
 
 
+@pytest.mark.parametrize("op", ["Conv", "MaxPool", "AveragePool"])
+@pytest.mark.parametrize(
+    ("window", "pads"),
+    [
+        ({"kernel_shape": [3, 2], "dilations": [2, 2]}, [2, 1, 2, 1]),
+        ({"kernel_shape": [1, 2], "strides": [4, 3]}, [0, 0, 0, 1]),
+    ],
+    ids=["dilated", "shorter than its stride"],
+)
+def test_same_padding_that_onnxruntime_misreads_is_made_explicit(tmp_path, op, window, pads):
+    def save(name, **padding):
+        nodes = [node(op, "x w" if op == "Conv" else "x", "y", **window, **padding)]
+        weights = {"w": normal(3, 2, *window["kernel_shape"])}
+        return one_output(tmp_path / name, nodes, [1, 2, "h", "w"], weights, opset=19)
+
+    model, oracle = octavo.load(save("same.onnx", auto_pad="SAME_UPPER")), save("p.onnx", pads=pads)
+    model.save(saved := tmp_path / "saved.onnx")
+    for size in (7, 8, 9):
+        feeds = {"x": normal(1, 2, size, size)}
+        expected = run_onnxruntime(oracle, feeds)["y"]
+        assert sqnr(octavo.Engine(model).run(feeds)["y"], expected) > 90
+        assert sqnr(run_onnxruntime(saved, feeds)["y"], expected) > 90
+
+
 def test_long_integer_sums_are_exact(tmp_path):
     random = np.random.default_rng(0)
     x, w = (random.integers(200, 256, shape, np.uint8) for shape in [(3, 5000), (5000, 4)])

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 
 #include "octavo/base/integer.h"
 #include "octavo/formats/onnx/write/node_writer.h"
@@ -7,13 +8,31 @@
 namespace octavo::onnx {
 namespace {
 
-/// Explicit wherever the sizes allow, since runtimes differ on automatic padding.
-Window portable_window(const Window& window, const Fact& x) {
-  const Dims space(x.dims.begin() + 2, x.dims.end());
-  return all_constant(space) ? resolve_padding(window, to_shape(space)) : window;
+bool is_dilated(const Window& window) { return window.dilations != Shape(window.rank(), 1); }
+
+/// ONNX Runtime's automatic padding leaves dilations out, and goes below 0 for a window that is
+/// shorter than its stride.
+bool is_misread(const Window& window) {
+  return is_dilated(window) ||
+         !std::ranges::equal(window.size, window.strides, std::greater_equal());
 }
 
-bool is_dilated(const Window& window) { return window.dilations != Shape(window.rank(), 1); }
+/// Runtimes differ on automatic padding, so it becomes explicit at fixed sizes. At open ones, it
+/// does so if it would be misread and one padding serves every size.
+Window portable_window(const Window& window, const Fact& x) {
+  const Dims space(x.dims.begin() + 2, x.dims.end());
+  Shape sizes = to_shape(space);
+  // No size gets more padding than 1 does, and what another needs less of at the end is not
+  // reached.
+  std::ranges::replace(sizes, kOpen, 1);
+  const Window resolved = resolve_padding(window, sizes);
+  bool serves = all_constant(space) || is_misread(window);
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    serves &=
+        space[axis].is_constant() || window.strides[axis] == 1 || resolved.pads_before[axis] == 0;
+  }
+  return serves ? resolved : window;
+}
 
 AttributeList window_attributes(const Window& window) {
   AttributeList attributes = {{"kernel_shape", window.size}, {"strides", window.strides}};
@@ -86,7 +105,8 @@ Slot write_op(const op::Pool& op, NodeWriter& out) {
   AttributeList attributes = window_attributes(window);
   out.need(is_max ? 10 : 19, is_dilated(window));
   out.need(12, !is_float(out.fact(0).dtype));
-  if (op.ceil_mode && window.padding == Padding::Explicit && !rounds_by(floor_div, window, out)) {
+  if (op.ceil_mode && op.window.padding == Padding::Explicit &&
+      !rounds_by(floor_div, window, out)) {
     // Before opset 22, ONNX's inferred shapes count a window that starts in the padding.
     out.need(rounds_by(ceil_div, window, out) ? 10 : 22);
     attributes.push_back(flag("ceil_mode", true));
