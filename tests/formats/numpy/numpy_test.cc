@@ -59,6 +59,7 @@ TEST_F(Numpy, ReadsEveryVersionAndByteOrder) {
               expected);
   }
   EXPECT_EQ(open(file_with(dictionary("'|b1'", "()"), "\1")).read(), Tensor::scalar(true));
+  EXPECT_EQ(open(file_with(dictionary("'|b1'", "()"), "\xff")).read(), Tensor::scalar(true));
   EXPECT_EQ(open(file_with(dictionary("'<f4'", "(0, 3)"), "")).read().shape(), (Shape{0, 3}));
 }
 
