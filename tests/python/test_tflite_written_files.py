@@ -292,6 +292,14 @@ def test_an_element_that_is_scattered_to_twice_gets_its_update_once(source):
     assert_agrees(write(model), model, feeds)
 
 
+def test_the_largest_of_some_indices_may_count_from_the_end(source):
+    feeds = {"x": normal(5), "places": np.array([-1, 2, -4])}
+    model = source(
+        [node("TopK", "places k", "best at"), node("Gather", "x best", "y")], feeds, k=[2]
+    )
+    assert_agrees(write(model), model, feeds)
+
+
 def quantized_layer(x, y, weights="w", bias="b"):
     return [
         node("DequantizeLinear", f"{weights} ws", f"{y}.w", axis=0),

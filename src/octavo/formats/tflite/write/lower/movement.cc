@@ -35,11 +35,11 @@ Slot indices_from_start(Attempt& out, Slot x, int first, int count) {
     }
   }
   const Slot indices = out.ints(1);
-  const Node* source = out.graph().producer(out.node().inputs[1]);
-  if ((source != nullptr && source->is<op::ArgReduce, op::TopK>()) ||
-      values.is_iteration(out.node().inputs[1])) {
-    return indices;
-  }
+  const ValueId given = out.node().inputs[1];
+  const Node* source = out.graph().producer(given);
+  const bool are_positions =
+      source != nullptr && source->is<op::ArgReduce, op::TopK>() && given == source->outputs.back();
+  if (are_positions || values.is_iteration(given)) return indices;
   // As a list of tuples, they are within the kernels' ranks.
   const int64_t tuples = element_count(values.form(indices).sample) / count;
   const bool is_fixed = all_constant(out.fact(1).dims);
