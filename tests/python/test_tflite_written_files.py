@@ -300,6 +300,14 @@ def test_the_largest_of_some_indices_may_count_from_the_end(source):
     assert_agrees(write(model), model, feeds)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])
+def test_the_remainder_of_the_least_integer(dtype, source):
+    least = np.iinfo(dtype).min
+    feeds = {"x": dtype([least, least, -7, -6, 7, 5]), "by": dtype([3, -5, -3, 3, -3, -128])}
+    model = source([node("Mod", "x by", "y", fmod=1)], feeds, [value("y", None, dtype)])
+    assert_agrees(write(model), model, feeds)
+
+
 def quantized_layer(x, y, weights="w", bias="b"):
     return [
         node("DequantizeLinear", f"{weights} ws", f"{y}.w", axis=0),

@@ -34,6 +34,16 @@ Term sign_of(Term x) {
   return less(x.like(0), x).cast(x.dtype()) - less(x, x.like(0)).cast(x.dtype());
 }
 
+/// C's remainder. It takes no magnitude of x, since the least integer of a type has none.
+Term integer_fmod(Term x, Term divisor) {
+  const Term wide = size_of(x.dtype()) < 4 ? x.cast(DType::Int32) : x;
+  const Term size = divisor.cast(wide.dtype()).unary(U::Abs);
+  const Term rest = wide.binary(B::Mod, size);
+  const Term zero = wide.like(0);
+  const Term is_negative = less(wide, zero).binary(B::And, less(zero, rest));
+  return is_negative.select(rest - size, rest).cast(x.dtype());
+}
+
 bool has_kernel(const Quantization& quantization, bool is_weights) {
   const auto is_usual = [&](const Affine& channel) {
     return std::isnormal(channel.scale) && channel.scale > 0 &&
@@ -123,6 +133,7 @@ Replacement spell_arithmetic(Rewriter& rewriter, const Node& node) {
   const Terms inputs = operands(rewriter, node);
   const Term x = inputs[0];
   if (is_binary(node, B::Fmod)) {
+    if (is_integer(x.dtype())) return integer_fmod(x, inputs[1]).id();
     return (sign_of(x) * x.unary(U::Abs).binary(B::Mod, inputs[1].unary(U::Abs))).id();
   }
   if (is_binary(node, B::Prelu) &&
