@@ -260,6 +260,13 @@ def test_one_error_lists_every_node_that_has_no_form(source, tmp_path):
     assert not list(tmp_path.glob("*.tflite*"))
 
 
+def test_a_size_beyond_32_bits_is_refused(tmp_path):
+    ends = [value("x", [2**32 + 4])], [value("y", None)]
+    model = save_model(tmp_path / "m.onnx", [node("Relu", "x", "y")], *ends)
+    with pytest.raises(octavo.UnsupportedError, match=r"32 bits, and 'x' has .*4294967300"):
+        write(model)
+
+
 def test_shape_arithmetic(tmp_path):
     nodes = [
         node("Shape", "x", "shape"),

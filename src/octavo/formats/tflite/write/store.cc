@@ -3,9 +3,10 @@
 // are part of it.
 #include <algorithm>
 #include <cstring>
-#include <limits>
 #include <unordered_map>
+#include <utility>
 
+#include "octavo/base/error.h"
 #include "octavo/base/file.h"
 #include "octavo/base/integer.h"
 #include "octavo/formats/tflite/write/kernels.h"
@@ -106,6 +107,11 @@ class Storer {
 
   Offset<fb::TensorDef> build(const TensorDef& tensor) {
     const Form& form = tensor.form;
+    if (!std::ranges::all_of(form.sample,
+                             [](int64_t size) { return std::in_range<int32_t>(size); })) {
+      unsupported("TFLite holds sizes in 32 bits, and '{}' has the shape {}; write ONNX instead",
+                  tensor.name, to_string(form.sample));
+    }
     const auto sample = ints(form.sample);
     const auto signature = form.shape == form.sample ? 0 : ints(form.shape);
     const auto name = builder_.CreateString(tensor.name);
