@@ -347,6 +347,11 @@ def test_missing_sizes_ask_for_a_shape(tmp_path, op, shape):
         ([node("Add", "x nothing", "y")], "nothing makes the value 'nothing'"),
         ([node("Transpose", "x", "y", perm=[7])], "Transpose node 'y': (?!Transpose)"),
         ([node("Softmax", "x", "y", axis=3)], "Softmax node 'y': axis 3 is out of range"),
+        ([node("Constant", "", "s", value_ints=[-1, 5]), node("Split", "x s", "y z")], "found -1"),
+        (
+            [node("Constant", "", "s", value_ints=[2] * 6), node("AffineGrid", "x s", "y")],
+            "expected 4 or 5 sizes, found 6",
+        ),
     ],
 )
 def test_broken_graphs(tmp_path, nodes, message):

@@ -111,6 +111,10 @@ Terms split(NodeReader& node) {
       (sizes && !sizes->dim(0).is(count))) {
     fail("the number of parts differs from its {} outputs", count);
   }
+  if (sizes && sizes->constant() != nullptr) {
+    const int64_t least = std::ranges::min(to_vector<int64_t>(*sizes->constant()));
+    if (least < 0) fail("the size of a part must not be negative, found {}", least);
+  }
   Terms parts;
   Term begin = x.ints({0});
   for (int i = 0; i < count; ++i) {

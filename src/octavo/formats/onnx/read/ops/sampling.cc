@@ -144,7 +144,9 @@ Term midpoints(Term count, DType dtype) {
 Terms affine_grid(NodeReader& node) {
   const Term theta = node.input(0);
   const Term sizes = node.sizes_input(1);
-  const int rank = static_cast<int>(std::min<int64_t>(fixed_size(sizes, 0), 5)) - 2;
+  const int64_t length = fixed_size(sizes, 0);
+  if (length != 4 && length != 5) fail("expected 4 or 5 sizes, found {}", length);
+  const int rank = static_cast<int>(length) - 2;
   const bool align_corners = node.flag("align_corners");
   // Each column of theta as [N, 1..., rank]. The last is the shift, and the first goes with x.
   const auto column = [&](int index) {
