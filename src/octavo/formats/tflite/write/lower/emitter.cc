@@ -153,17 +153,18 @@ Slot Emitter::filled_like(Slot x, double number) {
 Slot Emitter::once(const Key& key, const std::function<Slot()>& make) {
   if (const auto made = made_.find(key); made != made_.end()) return made->second;
   const Slot slot = make();
+  keys_.push_back(key);
   return made_[key] = slot;
 }
 
 Emitter::Mark Emitter::mark() const {
-  return {static_cast<Slot>(subgraph_.tensors.size()), subgraph_.operations.size()};
+  return {static_cast<Slot>(subgraph_.tensors.size()), subgraph_.operations.size(), keys_.size()};
 }
 
 void Emitter::undo(const Mark& mark) {
   subgraph_.tensors.resize(mark.tensors);
   subgraph_.operations.resize(mark.operations);
-  std::erase_if(made_, [&](const auto& entry) { return entry.second >= mark.tensors; });
+  for (; keys_.size() > mark.keys; keys_.pop_back()) made_.erase(keys_.back());
 }
 
 }  // namespace octavo::tflite::writing

@@ -62,6 +62,7 @@ class Emitter {
   struct Mark {
     Slot tensors = 0;
     size_t operations = 0;
+    size_t keys = 0;
   };
   Mark mark() const;
   /// Drops all that was added since.
@@ -71,6 +72,7 @@ class Emitter {
   Subgraph subgraph_;
   std::string scope_;
   std::map<Key, Slot> made_;
+  std::vector<Key> keys_;  ///< Those of `made_`, the oldest first.
 };
 
 /// The options of ADD, SUB, MUL and DIV, and none for any other operator.
