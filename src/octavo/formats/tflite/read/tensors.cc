@@ -99,22 +99,8 @@ Tensor apply_block_scales(const ModelFile& file, const fb::Subgraph& subgraph,
 }  // namespace
 
 DType dtype_of(const fb::TensorDef& tensor) {
-  switch (tensor.type()) {
-    case ElementType::FLOAT32: return DType::Float32;
-    case ElementType::FLOAT16: return DType::Float16;
-    case ElementType::BFLOAT16: return DType::BFloat16;
-    case ElementType::FLOAT64: return DType::Float64;
-    case ElementType::INT8: return DType::Int8;
-    case ElementType::UINT8: return DType::UInt8;
-    case ElementType::INT16: return DType::Int16;
-    case ElementType::UINT16: return DType::UInt16;
-    case ElementType::INT32: return DType::Int32;
-    case ElementType::UINT32: return DType::UInt32;
-    case ElementType::INT64: return DType::Int64;
-    case ElementType::UINT64: return DType::UInt64;
-    case ElementType::BOOL: return DType::Bool;
-    default: break;
-  }
+  const auto* row = std::ranges::find(kTypeCodes, tensor.type(), &TypeCode::code);
+  if (row != kTypeCodes.end()) return row->dtype;
   const std::string name = fb::EnumNameElementType(tensor.type());
   unsupported("the type {} is not supported{}",
               name.empty() ? std::to_string(static_cast<int>(tensor.type())) : name,

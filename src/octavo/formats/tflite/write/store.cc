@@ -254,22 +254,9 @@ class Storer {
 }  // namespace
 
 std::optional<fb::ElementType> element_type(DType dtype) {
-  using enum fb::ElementType;
-  switch (dtype) {
-    case DType::Float32: return FLOAT32;
-    case DType::Float16: return FLOAT16;
-    case DType::Float64: return FLOAT64;
-    case DType::Int8: return INT8;
-    case DType::UInt8: return UINT8;
-    case DType::Int16: return INT16;
-    case DType::UInt16: return UINT16;
-    case DType::Int32: return INT32;
-    case DType::UInt32: return UINT32;
-    case DType::Int64: return INT64;
-    case DType::UInt64: return UINT64;
-    case DType::Bool: return BOOL;
-    default: return {};
-  }
+  const auto* row = std::ranges::find(kTypeCodes, dtype, &TypeCode::dtype);
+  if (row == kTypeCodes.end() || dtype == DType::BFloat16) return {};
+  return row->code;
 }
 
 void store(const Model& model, const std::filesystem::path& path) { Storer().store(model, path); }
