@@ -2,13 +2,13 @@
 
 import numpy as np
 import onnx
-import openvino
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 
 import octavo
 from helpers import node, normal, run_onnxruntime, save_classifier, save_model, sqnr, value
+from runtimes import run_openvino
 
 IMAGE = {"image": normal(2, 3, 16, 16)}
 
@@ -487,6 +487,5 @@ def test_saved_files_run_in_openvino(tmp_path, opset):
     saved = tmp_path / "saved.onnx"
     octavo.load(path).save(saved, opset=opset)
     assert onnx.load(saved).opset_import[0].version == (opset or 9)
-    x = normal(2, 4, 3, 4)
-    compiled = openvino.Core().compile_model(saved, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    assert sqnr(compiled(x)["y"], run_onnxruntime(path, {"x": x})["y"]) > 80
+    feeds = {"x": normal(2, 4, 3, 4)}
+    assert sqnr(run_openvino(saved, feeds)["y"], run_onnxruntime(path, feeds)["y"]) > 80

@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <numeric>
 
 #include "octavo/formats/onnx/write/node_writer.h"
+#include "octavo/passes/axes.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::onnx {
@@ -74,8 +74,7 @@ Slot write_op(const op::Softmax& op, NodeWriter& out) {
                                        [](const Dim& dim) { return dim.is(1); })) {
     return out.add(name, out.inputs(), {axis_attribute(op.axis)});
   }
-  std::vector<int> swap(dims.size());
-  std::iota(swap.begin(), swap.end(), 0);
+  std::vector<int> swap = identity_permutation(out.fact(0).rank());
   std::swap(swap[op.axis], swap.back());
   const Slot last = transpose(out, out.input(0), swap);
   return transpose(out, out.add(name, {last}, {axis_attribute(out.fact(0).rank() - 1)}), swap);

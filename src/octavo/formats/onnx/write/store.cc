@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 #include <protozero/pbf_writer.hpp>
 
 #include "octavo/base/error.h"
@@ -7,7 +6,8 @@
 #include "octavo/base/integer.h"
 #include "octavo/formats/onnx/format.h"
 #include "octavo/formats/onnx/write/model.h"
-#include "octavo/reference/reference.h"
+#include "octavo/passes/axes.h"
+#include "octavo/reference/strided.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::onnx {
@@ -219,15 +219,13 @@ std::string data_file_name(const Model& model, const std::filesystem::path& path
 
 Tensor as_stored(const Model::Initializer& initializer) {
   if (!initializer.transposed) return initializer.tensor;
-  const op::Transpose transpose{last_axes_swapped(initializer.tensor.rank())};
-  return reference::evaluate(transpose, std::span(&initializer.tensor, 1)).front();
+  return reference::transposed(initializer.tensor, last_axes_swapped(initializer.tensor.rank()));
 }
 
 }  // namespace
 
 std::vector<int> last_axes_swapped(int rank) {
-  std::vector<int> permutation(rank);
-  std::iota(permutation.begin(), permutation.end(), 0);
+  std::vector<int> permutation = identity_permutation(rank);
   std::reverse(permutation.end() - 2, permutation.end());
   return permutation;
 }

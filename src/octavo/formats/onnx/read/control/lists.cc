@@ -43,8 +43,7 @@ Shape covering(const std::vector<Shape>& shapes) {
 Term with_known(Term sizes, const Shape& known) {
   Terms parts;
   for (int64_t axis = 0; axis < std::ssize(known); ++axis) {
-    parts.push_back(known[axis] == kOpen ? sizes.slice(0, axis, axis + 1)
-                                         : sizes.ints({known[axis]}));
+    parts.push_back(known[axis] == kOpen ? entry(sizes, axis) : sizes.ints({known[axis]}));
   }
   return concat(parts);
 }

@@ -59,7 +59,7 @@ List parts_between(Term x, int axis, Term bounds) {
   if (count.is_constant() && count.constant() <= kMostSeparateItems) {
     Terms items;
     for (int64_t i = 0; i < count.constant(); ++i) {
-      items.push_back(x.slice(axis, bounds.slice(0, i, i + 1), bounds.slice(0, i + 1, i + 2)));
+      items.push_back(x.slice(axis, entry(bounds, i), entry(bounds, i + 1)));
     }
     return list_of(items, x.dtype());
   }

@@ -84,7 +84,7 @@ Terms one_hot(NodeReader& node) {
   const Term values = node.input(2);
   node.set_float_type(0, node.file_type(2));
   indices = less(indices, indices.like(0)).select(indices + depth, indices);
-  return {recipes::one_hot(indices, depth, values.slice(0, 1, 2), values.slice(0, 0, 1),
+  return {recipes::one_hot(indices, depth, entry(values, 1), entry(values, 0),
                            node.integer("axis", -1))};
 }
 

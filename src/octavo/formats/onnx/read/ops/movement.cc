@@ -118,8 +118,7 @@ Terms split(NodeReader& node) {
   Terms parts;
   Term begin = x.ints({0});
   for (int i = 0; i < count; ++i) {
-    const Term end =
-        begin + (sizes ? sizes->slice(0, i, i + 1) : (x.size(axis) + (count - 1)) / count);
+    const Term end = begin + (sizes ? entry(*sizes, i) : (x.size(axis) + (count - 1)) / count);
     parts.push_back(x.slice(axis, begin, end));
     begin = end;
   }

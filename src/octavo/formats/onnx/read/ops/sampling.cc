@@ -154,7 +154,7 @@ Terms affine_grid(NodeReader& node) {
   };
   Term grid = column(rank);
   for (int axis = 0; axis < rank; ++axis) {
-    const Term count = sizes.slice(0, axis + 2, axis + 3).scalar();
+    const Term count = entry(sizes, axis + 2).scalar();
     Term position = (midpoints(count, theta.dtype()) * 2) - 1;
     if (align_corners) {
       const Term n = count.cast(theta.dtype());

@@ -154,9 +154,8 @@ Term resize_as_map(Term x, const op::Resize& op, Term target, int first, int cou
   const auto kept = [&](int axis) {
     return is_float(target.dtype()) ? one.cast(target.dtype()) : map.size(axis);
   };
-  const Term height = count == 2 ? target.slice(0, first, first + 1) : kept(1);
-  const Term resized =
-      map.apply(op, {concat({kept(0), height, target.slice(0, end - 1, end), kept(3)})});
+  const Term height = count == 2 ? entry(target, first) : kept(1);
+  const Term resized = map.apply(op, {concat({kept(0), height, entry(target, end - 1), kept(3)})});
   return with_sizes(resized,
                     {x.sizes(0, first), resized.sizes(3 - count, 3), x.sizes(end, x.rank())});
 }
