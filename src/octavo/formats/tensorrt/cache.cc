@@ -156,8 +156,7 @@ void write_cache(const Cache& cache, const std::filesystem::path& path) {
         name.find_first_of(kLineEnds) != std::string::npos) {
       fail(
           "cannot write '{}': a cache's line cannot hold the tensor name '{}'; rename the tensor, "
-          "or "
-          "write a .stats file",
+          "or write a .stats file",
           path.string(), name);
     }
     text += fmt::format("{}: {:x}\n", name, std::bit_cast<uint32_t>(scale));

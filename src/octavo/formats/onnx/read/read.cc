@@ -1,5 +1,4 @@
 // The border of a model that is read: its inputs, outputs and metadata.
-#include <algorithm>
 #include <set>
 
 #include "octavo/base/file.h"

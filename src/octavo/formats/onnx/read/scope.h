@@ -72,8 +72,8 @@ struct Scope {
   BodyBuilder* body = nullptr;  ///< `builder`, unless that is also the outer scope's.
   bool is_in_body = false;
   int depth = 0;
-  int forks =
-      0;  ///< How many Ifs around it have taken the rest of their graph into their branches.
+  /// How many Ifs around it have taken the rest of their graph into their branches.
+  int forks = 0;
   const GraphMessage* graph = nullptr;  ///< Null if it only carries on the outer scope's.
   std::map<std::string_view, const Declaration*> declarations;
   std::map<ValueId, bool> conditions;  ///< Those whose value is known here.

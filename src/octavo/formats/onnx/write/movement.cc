@@ -50,11 +50,6 @@ Slot with_axes(NodeWriter& out, std::string_view op, Slot x, const std::vector<i
   return out.add(op, {x}, std::move(attributes));
 }
 
-Slot pad_with_zeros(NodeWriter& out, Slot x, const Shape& pads) {
-  if (out.opset() >= 11) return out.add("Pad", {x, out.ints(pads)});
-  return out.add("Pad", {x}, {{"pads", pads}});
-}
-
 Slot write_op(const op::Reshape& op, NodeWriter& out) {
   if (!op.allow_zero || always(out.fact(1), [](int64_t size) { return size != 0; })) {
     return out.add("Reshape", out.inputs());

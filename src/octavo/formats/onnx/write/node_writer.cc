@@ -1,7 +1,6 @@
 #include "octavo/formats/onnx/write/node_writer.h"
 
 #include <algorithm>
-#include <cmath>
 #include <concepts>
 #include <set>
 #include <utility>

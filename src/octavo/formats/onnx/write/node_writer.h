@@ -104,10 +104,6 @@ Slot convert(NodeWriter& out, Slot x, DType from, DType to);
 /// An op whose axes are an attribute before `input_opset`, and an input from then on.
 Slot with_axes(NodeWriter& out, std::string_view op, Slot x, const std::vector<int>& axes,
                int input_opset, AttributeList attributes = {});
-Slot reduce(NodeWriter& out, const op::Reduce& op, Slot x);
-/// A vector as axis 1 of a value of `rank` axes, which is at least 3.
-Slot along_channels(NodeWriter& out, Slot vector, int rank);
-Slot pad_with_zeros(NodeWriter& out, Slot x, const Shape& pads);
 /// QuantizeLinear or DequantizeLinear.
 Slot linear_quantization(NodeWriter& out, std::string_view op, Slot x,
                          const Quantization& parameters);

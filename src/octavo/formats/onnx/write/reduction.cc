@@ -15,6 +15,13 @@ bool is_global_pool(const op::Reduce& op, const Fact& x) {
          op.axes.front() == 2 && std::ssize(op.axes) == x.rank() - 2 && x.rank() == 4;
 }
 
+Slot reduce(NodeWriter& out, const op::Reduce& op, Slot x) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"});
+  return with_axes(out, kNames.at(static_cast<size_t>(op.kind)), x, op.axes,
+                   op.kind == Kind::Sum ? 13 : 18, {flag("keepdims", op.keep_dims)});
+}
+
 }  // namespace
 
 Slot write_op(const op::MatMul& op, NodeWriter& out) {
@@ -27,13 +34,6 @@ Slot write_op(const op::MatMul& op, NodeWriter& out) {
   const Slot product =
       out.add("MatMul", {out.input(0), op.transpose_b ? out.transposed_input(1) : out.input(1)});
   return has_bias ? out.add("Add", {product, out.input(2)}) : product;
-}
-
-Slot reduce(NodeWriter& out, const op::Reduce& op, Slot x) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"});
-  return with_axes(out, kNames.at(static_cast<size_t>(op.kind)), x, op.axes,
-                   op.kind == Kind::Sum ? 13 : 18, {flag("keepdims", op.keep_dims)});
 }
 
 Slot write_op(const op::Reduce& op, NodeWriter& out) {

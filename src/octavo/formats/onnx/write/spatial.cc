@@ -62,13 +62,19 @@ bool rounds_by(int64_t (*divide)(int64_t, int64_t), const Window& window, const 
   return true;
 }
 
-}  // namespace
-
+/// A vector as axis 1 of a value of `rank` axes, which is at least 3.
 Slot along_channels(NodeWriter& out, Slot vector, int rank) {
   Shape shape(rank - 1, 1);
   shape.front() = -1;
   return out.add("Reshape", {vector, out.ints(shape)});
 }
+
+Slot pad_with_zeros(NodeWriter& out, Slot x, const Shape& pads) {
+  if (out.opset() >= 11) return out.add("Pad", {x, out.ints(pads)});
+  return out.add("Pad", {x}, {{"pads", pads}});
+}
+
+}  // namespace
 
 Slot write_op(const op::Conv& op, NodeWriter& out) {
   if (!is_float(out.fact(0).dtype)) unsupported("ONNX has no Conv on integers");

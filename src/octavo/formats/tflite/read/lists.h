@@ -3,7 +3,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include "octavo/formats/common/term.h"
 #include "octavo/formats/tflite/read/model_file.h"

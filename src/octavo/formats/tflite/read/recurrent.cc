@@ -8,7 +8,6 @@
 #include "octavo/formats/common/recipes/movement.h"
 #include "octavo/formats/common/recipes/operands.h"
 #include "octavo/formats/tflite/read/operators.h"
-#include "octavo/formats/tflite/read/tensors.h"
 #include "octavo/passes/query.h"
 
 namespace octavo::tflite {
@@ -292,8 +291,8 @@ class Lstm {
   std::optional<Term> projection_bias_;
   // Of the integer kernel.
   std::optional<Quantization> state_scales_;
-  std::vector<std::optional<Quantization>>
-      inner_scales_;  ///< Each gate's, then the hidden state's.
+  /// Each gate's, then the hidden state's.
+  std::vector<std::optional<Quantization>> inner_scales_;
   float gate_limit_ = 0;
 };
 

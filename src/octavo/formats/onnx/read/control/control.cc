@@ -26,12 +26,6 @@ List Call::list(int index) const {
   return *given.list;
 }
 
-Binding Call::tensor(int index) const {
-  Binding given = input(index);
-  if (!given.is_tensor()) fail("input {} must be a tensor, found {}", index + 1, given.kind());
-  return given;
-}
-
 void require_read(const Results& results, const Scope& scope) {
   if (all_inferred(results)) return;
   const Graph& graph = scope.builder.graph();

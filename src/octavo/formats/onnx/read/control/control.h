@@ -18,9 +18,8 @@ struct Call {
 
   Binding input(int index) const;
   Results inputs_from(int first) const;
-  /// These throw InputError if the input is of another kind.
+  /// Throws InputError if the input is of another kind.
   List list(int index) const;
-  Binding tensor(int index) const;
 };
 
 using ReadControl = Results (*)(Call&);

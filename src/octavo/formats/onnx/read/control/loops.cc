@@ -1,5 +1,4 @@
 // Loop and Scan.
-#include <algorithm>
 
 #include "octavo/base/error.h"
 #include "octavo/formats/common/recipes/movement.h"

@@ -1,7 +1,5 @@
 #include "octavo/formats/onnx/read/ops/ops.h"
 
-#include <algorithm>
-
 namespace octavo::onnx {
 
 ReadOp find_op(std::string_view name) {

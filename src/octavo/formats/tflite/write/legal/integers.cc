@@ -4,7 +4,6 @@
 
 #include "octavo/formats/tflite/write/legal/rules.h"
 #include "octavo/passes/query.h"
-#include "octavo/tensor/elements.h"
 
 namespace octavo::tflite::writing {
 namespace {

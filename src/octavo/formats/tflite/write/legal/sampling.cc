@@ -1,7 +1,6 @@
 // Where sizes are fixed, a Resize is compared with TFLite's kernels sample by sample, since many
 // modes agree at the sizes that models use. Where they are open, the modes themselves must agree.
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "octavo/formats/tflite/write/legal/legal.h"

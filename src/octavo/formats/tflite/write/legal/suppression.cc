@@ -6,7 +6,6 @@
 #include "octavo/formats/common/recipes/indexing.h"
 #include "octavo/formats/common/recipes/operands.h"
 #include "octavo/formats/tflite/soft_nms.h"
-#include "octavo/formats/tflite/write/legal/legal.h"
 #include "octavo/formats/tflite/write/legal/rules.h"
 #include "octavo/passes/bodies.h"
 #include "octavo/passes/query.h"
