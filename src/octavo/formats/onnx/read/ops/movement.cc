@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <limits>
 
 #include "octavo/formats/common/recipes/movement.h"
@@ -112,8 +111,9 @@ Terms split(NodeReader& node) {
     fail("the number of parts differs from its {} outputs", count);
   }
   if (sizes && sizes->constant() != nullptr) {
-    const int64_t least = std::ranges::min(to_vector<int64_t>(*sizes->constant()));
-    if (least < 0) fail("the size of a part must not be negative, found {}", least);
+    for (const int64_t size : to_vector<int64_t>(*sizes->constant())) {
+      if (size < 0) fail("the size of a part must not be negative, found {}", size);
+    }
   }
   Terms parts;
   Term begin = x.ints({0});
