@@ -22,8 +22,7 @@ bool is_misread(const Window& window) {
 Window portable_window(const Window& window, const Fact& x) {
   const Dims space(x.dims.begin() + 2, x.dims.end());
   Shape sizes = to_shape(space);
-  // No size gets more padding than 1 does, and what another needs less of at the end is not
-  // reached.
+  // A size of 1 needs the most padding. At the end, others do not reach what they do not need.
   std::ranges::replace(sizes, kOpen, 1);
   const Window resolved = resolve_padding(window, sizes);
   bool serves = all_constant(space) || is_misread(window);

@@ -1,5 +1,4 @@
 // Loop and Scan.
-
 #include "octavo/base/error.h"
 #include "octavo/formats/common/recipes/movement.h"
 #include "octavo/formats/onnx/read/control/control.h"

@@ -1,5 +1,4 @@
 // The ops on sequences and optional values, and the table of all ops that take a Call.
-
 #include "octavo/base/error.h"
 #include "octavo/formats/onnx/read/control/control.h"
 #include "octavo/formats/onnx/read/control/move_axis.h"
