@@ -8,7 +8,6 @@
 #include "octavo/formats/tensorflow/importer.h"
 #include "octavo/formats/tensorflow/list_ops.h"
 #include "octavo/formats/tensorflow/ops/ops.h"
-#include "octavo/formats/tensorflow/recurrent.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::tensorflow {
@@ -39,10 +38,7 @@ std::string_view op_on_value(std::string_view op) {
   return op == "VariableShape" ? "Shape" : op;
 }
 
-ReadOp find_reader(std::string_view op) {
-  const ReadOp recurrent = find_recurrent_op(op);
-  return recurrent != nullptr ? recurrent : find_op(op_on_value(op));
-}
+ReadOp find_reader(std::string_view op) { return find_op(op_on_value(op)); }
 
 Terms read_op(const NodeDef& node, Terms inputs, Builder& builder) {
   if (node.op == "ResourceGather") {

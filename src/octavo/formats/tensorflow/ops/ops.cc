@@ -7,7 +7,7 @@ ReadOp find_op(std::string_view name) {
     OpTable all = elementwise_ops();
     for (OpTable family :
          {detection_ops(), group_ops(), indexing_ops(), movement_ops(), quantized_ops(),
-          reduction_ops(), resizing_ops(), spatial_ops(), spectrum_ops()}) {
+          recurrent_ops(), reduction_ops(), resizing_ops(), spatial_ops(), spectrum_ops()}) {
       all.merge(family);
     }
     return all;

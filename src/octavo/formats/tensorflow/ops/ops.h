@@ -25,6 +25,7 @@ OpTable group_ops();
 OpTable indexing_ops();
 OpTable movement_ops();
 OpTable quantized_ops();
+OpTable recurrent_ops();
 OpTable reduction_ops();
 OpTable resizing_ops();
 OpTable spatial_ops();

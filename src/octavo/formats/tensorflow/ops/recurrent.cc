@@ -1,7 +1,7 @@
-#include "octavo/formats/tensorflow/recurrent.h"
-
+// TensorFlow's fused LSTM and GRU kernels.
 #include "octavo/formats/common/recipes/movement.h"
 #include "octavo/formats/common/recipes/products.h"
+#include "octavo/formats/tensorflow/ops/ops.h"
 #include "octavo/formats/tensorflow/site.h"
 
 namespace octavo::tensorflow {
@@ -103,15 +103,13 @@ Terms gru_block_cell(NodeReader& node) {
 
 }  // namespace
 
-ReadOp find_recurrent_op(std::string_view name) {
-  static const OpTable kOps = {
+OpTable recurrent_ops() {
+  return {
       {"LSTMBlockCell", lstm_block_cell},
       {"BlockLSTM", block_lstm<false>},
       {"BlockLSTMV2", block_lstm<true>},
       {"GRUBlockCell", gru_block_cell},
   };
-  const auto row = kOps.find(name);
-  return row != kOps.end() ? row->second : nullptr;
 }
 
 }  // namespace octavo::tensorflow
