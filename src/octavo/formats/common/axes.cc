@@ -51,8 +51,7 @@ Term spread_over_axes(Term values, const std::vector<int>& axes, Term defaults) 
 Term merge_axes(Term x, int begin, int end) {
   if (end == begin) return x.unsqueeze({begin});
   if (end == begin + 1) return x;
-  const Term shape = concat({x.sizes(0, begin), x.count(begin, end), x.sizes(end, x.rank())});
-  return with_sizes(x, {shape});
+  return with_sizes(x, {x.sizes(0, begin), x.count(begin, end), x.sizes(end, x.rank())});
 }
 
 int spatial_rank(Term x) {

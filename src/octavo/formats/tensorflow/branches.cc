@@ -156,17 +156,17 @@ class BranchReader {
       if (!binding.list) lists.back().made = made;
     }
     const List first = lists.front();
-    auto shared = std::ssize(first.writes);
+    auto common = std::ssize(first.writes);
     bool same_length = true;
     const Lists outside = importer_.lists(outer_.site);
     for (const List& list : lists) {
       // Where a branch chooses between lists, each is needed whole.
       if (list.missed != first.missed) outside.form_of(list.missed != nullptr ? list : first);
-      shared = std::min(
-          shared, std::ranges::mismatch(first.writes, list.writes).in1 - first.writes.begin());
+      common = std::min(
+          common, std::ranges::mismatch(first.writes, list.writes).in1 - first.writes.begin());
       same_length &= Binding{list.length}.is({first.length});
     }
-    const auto later = [&](const List& list) { return std::span(list.writes).subspan(shared); };
+    const auto later = [&](const List& list) { return std::span(list.writes).subspan(common); };
     ListForm form;
     for (const List& list : lists) form = outside.widened_form(form, later(list));
     std::vector<Terms> parts;
@@ -181,11 +181,11 @@ class BranchReader {
     return [=, this] {
       List list = outside.emptied(first, same_length ? first.length : outputs_[last]);
       list.missed = first.missed;
-      list.writes.assign(first.writes.begin(), first.writes.begin() + shared);
+      list.writes.assign(first.writes.begin(), first.writes.begin() + common);
       if (form.element) {
         list.writes.push_back(writes_from(std::span(outputs_).subspan(at), form.is_ragged));
       }
-      return Binding{.list = std::make_shared<const List>(std::move(list))};
+      return Binding{.list = shared(std::move(list))};
     };
   }
 

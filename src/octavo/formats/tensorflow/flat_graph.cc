@@ -107,9 +107,10 @@ void FlatGraph::add_nodes(const std::vector<NodeDef>& nodes, Scope& scope) {
   const StepId first = size();
   for (const NodeDef& node : nodes) {
     if (!scope.nodes.emplace(node.name, size()).second) fail("two nodes are named '{}'", node.name);
+    const Role role = role_of(node);
     add({.node = &node,
-         .role = role_of(node),
-         .passage = role_of(node) == Role::Forward ? passage_of_op(node.op) : Passage::None,
+         .role = role,
+         .passage = role == Role::Forward ? passage_of_op(node.op) : Passage::None,
          .name = unique_name(scope.prefix + std::string(node.name)),
          .after = scope.after,
          .depth = scope.depth});

@@ -48,6 +48,10 @@ class Importer {
   const Constructs& constructs() const { return constructs_; }
   Lists lists(const Site& site) const { return {site, may_join_}; }
   bool is_fed(Edge edge) const { return feeds_.contains(edge); }
+  /// `FlatGraph::origin`, which stops where the model is cut.
+  Edge origin(Edge edge) const {
+    return graph_.origin(edge, [this](Edge passed) { return is_fed(passed); });
+  }
   /// Runs what the edge needs. A dead one is refused.
   Binding evaluate(Scope& scope, Edge edge);
   /// With a `value` in the place of what is `stored`.

@@ -86,8 +86,6 @@ class ListNode : public NodeReader {
 
 using Results = TensorsOrLists;
 
-SharedList shared(List list) { return std::make_shared<const List>(std::move(list)); }
-
 Results length_of(const ListNode& node, const List& list) {
   return {node.here(list.length).cast(DType::Int32)};
 }
@@ -147,8 +145,7 @@ Results stack(ListNode& node) {
   const int64_t count = node.integer("num_elements", -1);
   const Term rows = node.lists.stacked(list);
   if (count < 0 || rows.dim(0).is(count)) return {rows};
-  const Term shape = concat({rows.ints({count}), rows.sizes(1, rows.rank())});
-  return {with_sizes(rows, {shape})};
+  return {with_sizes(rows, {rows.ints({count}), rows.sizes(1, rows.rank())})};
 }
 
 Results scatter(ListNode& node, Term length) {

@@ -5,6 +5,7 @@
 
 #include "octavo/base/error.h"
 #include "octavo/formats/common/recipes/arithmetic.h"
+#include "octavo/formats/common/recipes/indexing.h"
 #include "octavo/formats/common/recipes/operands.h"
 #include "octavo/passes/query.h"
 #include "octavo/tensor/elements.h"
@@ -196,7 +197,7 @@ List Lists::resized(List list, Term length) const {
     return filled(std::move(list), extended(rows, length.unsqueeze({0}) - rows.size(0)));
   }
   const Writes all = all_writes(list, form);
-  const Term kept = less(all.indices, length).apply(op::NonZero{}).squeeze({0});
+  const Term kept = recipes::true_positions(less(all.indices, length));
   list = emptied(std::move(list), length);
   list.writes = {std::make_shared<const Writes>(chosen(all, kept))};
   return list;
@@ -282,7 +283,7 @@ Term Lists::fitted(Term rows, const List& list, bool is_ragged) const {
     sizes.push_back(rows.size(axis));
     if (rows.dim(axis).is_constant() && !rows.dim(axis).is(0)) continue;
     if (size == kOpen && list.element_shape->constant() != nullptr) continue;
-    const Term told = here(*list.element_shape).slice(0, axis - skipped, axis - skipped + 1);
+    const Term told = entry(here(*list.element_shape), axis - skipped);
     sizes.back() = size != kOpen ? rows.ints({size}) : larger(sizes.back(), told);
     is_told = true;
   }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "octavo/formats/tensorflow/site.h"
@@ -35,6 +36,8 @@ struct List {
   std::shared_ptr<const List> made;
 };
 using SharedList = std::shared_ptr<const List>;
+
+inline SharedList shared(List list) { return std::make_shared<const List>(std::move(list)); }
 
 /// How the elements of a list are held in one tensor.
 struct ListForm {

@@ -75,21 +75,18 @@ class LoopReader {
 
   /// Null unless the edge comes from one of these ops with two inputs, with no cut on the way.
   const Step* made_by(Edge edge, std::string_view op, std::string_view other_op = "") const {
-    const Step& step = graph_[origin(edge).step];
+    const Edge origin = importer_.origin(edge);
+    const Step& step = graph_[origin.step];
     const bool fits = step.role == Role::Compute && step.inputs.size() == 2 &&
                       (step.node->op == op || step.node->op == other_op);
-    return fits && !importer_.is_fed(origin(edge)) ? &step : nullptr;
-  }
-
-  Edge origin(Edge edge) const {
-    return graph_.origin(edge, [&](Edge passed) { return importer_.is_fed(passed); });
+    return fits && !importer_.is_fed(origin) ? &step : nullptr;
   }
 
   bool adds_one(StepId variable) const {
     const Step* sum = made_by(graph_.next_value(variable), "Add", "AddV2");
     for (int side = 0; sum != nullptr && side < 2; ++side) {
-      const Edge step = origin(sum->inputs[1 - side]);
-      if (origin(sum->inputs[side]) != Edge{variable} || importer_.is_fed(step) ||
+      const Edge step = importer_.origin(sum->inputs[1 - side]);
+      if (importer_.origin(sum->inputs[side]) != Edge{variable} || importer_.is_fed(step) ||
           graph_[step.step].role != Role::Constant) {
         continue;
       }
@@ -134,7 +131,8 @@ class LoopReader {
         continue;
       }
       const Step* less = made_by(term, "Less");
-      const size_t at = less != nullptr ? position_of(origin(less->inputs[0])) : variables_.size();
+      const size_t at =
+          less != nullptr ? position_of(importer_.origin(less->inputs[0])) : variables_.size();
       if (at == variables_.size() || !variables_[at].is_counter() ||
           !is_same_in_each_iteration(less->inputs[1])) {
         return std::nullopt;

@@ -22,7 +22,7 @@ size_t part_count(const ListForm& form) {
 
 bool has_open_size(std::span<const int64_t> shape) { return std::ranges::count(shape, kOpen) > 0; }
 
-Binding bound(List list) { return {.list = std::make_shared<const List>(std::move(list))}; }
+Binding bound(List list) { return {.list = shared(std::move(list))}; }
 
 }  // namespace
 
@@ -169,13 +169,11 @@ void LoopVariable::leave_collected(const Site& body, const List& next, Terms& ca
 
   target_ = Target::Anywhere;
   if (!writes.indices.dim(0).is(1)) return;
-  const auto is_pushed = [&] {
-    return recipes::made_by<op::Binary>(next_length) != nullptr &&
-           recipes::made_by<op::Binary>(next_length)->kind == BinaryKind::Add;
-  };
+  const auto* growth = recipes::made_by<op::Binary>(next_length);
+  const bool is_pushed = growth != nullptr && growth->kind == BinaryKind::Add;
   if (same_number(writes.indices, iteration_.value_or(length))) {
     target_ = Target::Iteration;
-  } else if (same_number(writes.indices, length) && is_pushed()) {
+  } else if (same_number(writes.indices, length) && is_pushed) {
     target_ = Target::End;
   } else if (known_int(writes.indices) && !found_form_.is_ragged) {
     target_ = Target::OnePlace;

@@ -14,7 +14,6 @@ class LoopVariable {
   /// `id` is its Merge, and `first` its value in `outside` before the loop.
   LoopVariable(Importer& importer, const Site& outside, StepId id, Binding first, bool is_counter);
 
-  StepId id() const { return id_; }
   const Binding& first() const { return first_; }
   bool is_counter() const { return way_ == Way::Counted; }
 

@@ -137,8 +137,7 @@ std::string_view why_unsupported(std::string_view op) {
        "this detection op is not supported; end the model before it with --outputs"},
       {"*Random* *TruncatedNormal* *Multinomial",
        "random numbers are not supported; if this is dropout, turn it off, as in --set "
-       "keep_prob=1, "
-       "or export the model with training=False"},
+       "keep_prob=1, or export the model with training=False"},
       {"Decode* Parse* ReadFile *Iterator* *Queue*",
        "Octavo does not read or decode data inside a model; start it later with --inputs"},
       {"XlaCallModule",

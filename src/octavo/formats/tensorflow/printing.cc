@@ -64,7 +64,7 @@ class MessageWriter {
 
   /// What `add_value` takes, or the result of a StringFormat.
   void add_string(Edge edge) {
-    const Edge origin = graph_.origin(edge, [&](Edge passed) { return importer_.is_fed(passed); });
+    const Edge origin = importer_.origin(edge);
     const Step& step = graph_[origin.step];
     if (step.node->op != "StringFormat" || importer_.is_fed(origin)) return add_value(edge, "");
     NodeReader node = reader_of(step);

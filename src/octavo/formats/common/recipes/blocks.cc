@@ -179,12 +179,11 @@ std::optional<std::vector<Dilation::Axis>> blocked_axes(Term padded, const Shape
                                                         Term crop_before, Term crop_after) {
   constexpr int64_t kMaxRate = int64_t{1} << 16;
   const Term pads = operand_of(padded, 1);
-  const auto at = [](Term list, int index) { return list.slice(0, index, index + 1); };
   std::vector<Dilation::Axis> axes;
   for (int axis = 0; axis < padded.rank(); ++axis) {
     const bool listed = axis > 0 && axis <= std::ssize(block);
     const auto left = [&](int index, Term crops) {
-      return known_int(listed ? at(pads, index) - at(crops, axis - 1) : at(pads, index));
+      return known_int(listed ? entry(pads, index) - entry(crops, axis - 1) : entry(pads, index));
     };
     const std::optional<int64_t> before = left(axis, crop_before);
     const std::optional<int64_t> after = left(padded.rank() + axis, crop_after);

@@ -89,9 +89,8 @@ Labelled contract(const Labelled& a, const Labelled& b, const std::string& neede
       multiply(rows_stay ? merge_axes(left, rows_end, left.rank()) : as_matrices(left, rows_end),
                as_matrices(right, inner_end));
   if ((rows.size() != 1 && !rows_stay) || columns.size() != 1) {
-    const Term shape = concat({product.sizes(0, first), left.sizes(first, rows_end),
-                               right.sizes(inner_end, right.rank())});
-    product = with_sizes(product, {shape});
+    product = with_sizes(product, {product.sizes(0, first), left.sizes(first, rows_end),
+                                   right.sizes(inner_end, right.rank())});
   }
   return {product, batch + rows + columns};
 }

@@ -184,7 +184,7 @@ Term transposed_convolution(Term x, Term filter, std::optional<Term> bias, Term 
   Terms begins;
   Terms ends;
   for (int axis = 0; axis < window.rank(); ++axis) {
-    const Term wanted = sizes.slice(0, skipped + axis, skipped + axis + 1);
+    const Term wanted = entry(sizes, skipped + axis);
     const Term extra =
         surplus(x.size(first + axis), wanted, window.strides[axis], window.extent(axis));
     if (const std::optional<int64_t> known = known_int(extra)) {
@@ -247,8 +247,8 @@ Term resize(Term x, Term size, const Resizing& resizing) {
          to_string(size.fact()));
   }
   const op::Resize resize = canonical_resize(resizing);
-  const Term height = sizes.slice(0, 0, 1);
-  const Term width = sizes.slice(0, 1, 2);
+  const Term height = entry(sizes, 0);
+  const Term width = entry(sizes, 1);
   const int64_t least = std::min(known_int(height).value_or(0), known_int(width).value_or(0));
   if (least < 0) fail("a size must not be negative, found {}", least);
   if (resize.interpolation != op::Interpolation::Nearest) {

@@ -90,9 +90,9 @@ Term roll(Term x, Term shifts, Term axes) {
     const int axis = rolled[i];
     const Term size = x.size(axis);
     const Term period = size.binary(BinaryKind::Max, size.like(1));
-    const Term cut = size - shifts.slice(0, i, i + 1).binary(BinaryKind::Mod, period);
-    x = concat({x.slice(axis, cut, size), x.slice(axis, x.ints({0}), cut)}, axis)
-            .apply(op::Reshape{.allow_zero = true}, {x.shape()});
+    const Term cut = size - entry(shifts, i).binary(BinaryKind::Mod, period);
+    const Term joined = concat({x.slice(axis, cut, size), x.slice(axis, x.ints({0}), cut)}, axis);
+    x = with_sizes(joined, {x.shape()});
   }
   return x;
 }

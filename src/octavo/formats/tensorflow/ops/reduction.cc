@@ -79,8 +79,8 @@ std::optional<Term> as_layer_norm(Term x, int channel_axis, float epsilon) {
   const Term rows = recipes::operand_of(x, 0);
   if (rows.rank() == 0 || !same(rows.fact().dims.back(), x.dim(2))) return {};
   const Term ones = x.like(1).expand(x.size(2));
-  return rows.apply(op::LayerNorm{epsilon}, {ones, x.like(0).expand(x.size(2))})
-      .apply(op::Reshape{.allow_zero = true}, {x.shape()});
+  const Term normal = rows.apply(op::LayerNorm{epsilon}, {ones, x.like(0).expand(x.size(2))});
+  return with_sizes(normal, {x.shape()});
 }
 
 /// `x` normalized by the statistics of the batch itself.

@@ -105,7 +105,7 @@ Terms transposed_conv(NodeReader& node) {
   const Term shape = recipes::as_sizes(node.input(0));
   if (shape.dim(0).is(filter.rank())) {
     const int axis = sliding.layout == Layout::ChannelsFirst ? 1 : filter.rank() - 1;
-    if (recipes::known_int(shape.slice(0, axis, axis + 1) - filter.size(1)).value_or(0) != 0) {
+    if (recipes::known_int(entry(shape, axis) - filter.size(1)).value_or(0) != 0) {
       unsupported("groups are not supported in a transposed convolution");
     }
   }
