@@ -74,10 +74,7 @@ int intra_op_threads(Call* call) {
   constexpr uint32_t kIntraOpField = 2;  // Of ConfigProto.
   const Owned<TfBuffer> config(tf().new_buffer(), tf().delete_buffer);
   checked(tf().get_config, call, config.get());
-  int64_t threads = 0;
-  for (Fields fields({config->data, config->size}); fields.next();) {
-    if (fields.number() == kIntraOpField) threads = fields.integer();
-  }
+  int64_t threads = integer_field({config->data, config->size}, kIntraOpField);
   const char* variable = std::getenv("TF_NUM_INTRAOP_THREADS");
   if (threads == 0 && variable != nullptr) threads = std::strtoll(variable, nullptr, 10);
   // Workers spin, so more of them than CPUs would only take time from the others.

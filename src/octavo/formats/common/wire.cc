@@ -81,6 +81,27 @@ std::pair<std::string_view, std::string_view> Fields::entry() const {
   return entry;
 }
 
+std::vector<std::string_view> bytes_fields(std::string_view message, uint32_t number) {
+  std::vector<std::string_view> found;
+  for (Fields fields(message); fields.next();) {
+    if (fields.number() == number) found.push_back(fields.bytes());
+  }
+  return found;
+}
+
+std::string_view bytes_field(std::string_view message, uint32_t number) {
+  const std::vector<std::string_view> found = bytes_fields(message, number);
+  return found.empty() ? "" : found.back();
+}
+
+int64_t integer_field(std::string_view message, uint32_t number) {
+  int64_t value = 0;
+  for (Fields fields(message); fields.next();) {
+    if (fields.number() == number) value = fields.integer();
+  }
+  return value;
+}
+
 int64_t take_varint(std::string_view& bytes) {
   try {
     const char* position = bytes.data();

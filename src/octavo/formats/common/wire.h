@@ -37,6 +37,13 @@ class Fields {
   uint32_t wire_type_ = 0;
 };
 
+/// The strings or nested messages that have this field number.
+std::vector<std::string_view> bytes_fields(std::string_view message, uint32_t number);
+/// The last of them, or an empty one.
+std::string_view bytes_field(std::string_view message, uint32_t number);
+/// The last integer that has this field number, or 0.
+int64_t integer_field(std::string_view message, uint32_t number);
+
 /// Removes one variable-length integer from the front of `bytes`.
 int64_t take_varint(std::string_view& bytes);
 

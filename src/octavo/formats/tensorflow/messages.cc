@@ -7,30 +7,8 @@
 namespace octavo::tensorflow {
 namespace {
 
-/// The strings or messages with this field number.
-Names all_of(std::string_view message, uint32_t number) {
-  Names found;
-  for (Fields fields(message); fields.next();) {
-    if (fields.number() == number) found.push_back(fields.bytes());
-  }
-  return found;
-}
-
-std::string_view last_of(std::string_view message, uint32_t number) {
-  const Names found = all_of(message, number);
-  return found.empty() ? "" : found.back();
-}
-
 /// Nodes, functions, arguments and references to functions all keep it in their first field.
-std::string_view name_of(std::string_view message) { return last_of(message, 1); }
-
-int64_t integer_of(std::string_view message, uint32_t number) {
-  int64_t value = 0;
-  for (Fields fields(message); fields.next();) {
-    if (fields.number() == number) value = fields.integer();
-  }
-  return value;
-}
+std::string_view name_of(std::string_view message) { return bytes_field(message, 1); }
 
 NodeDef parse_node(std::string_view message) {
   enum : uint8_t { kName = 1, kOp = 2, kInput = 3, kAttribute = 5 };
@@ -54,16 +32,16 @@ constexpr uint32_t kFunctionSignature = 1;
 
 void add_functions(std::string_view library, GraphDef& graph) {
   constexpr uint32_t kFunction = 1;
-  for (const std::string_view function : all_of(library, kFunction)) {
-    graph.functions[name_of(last_of(function, kFunctionSignature))] = function;
+  for (const std::string_view function : bytes_fields(library, kFunction)) {
+    graph.functions[name_of(bytes_field(function, kFunctionSignature))] = function;
   }
 }
 
 SignatureDef::Port parse_port(const Fields& entry) {
   enum : uint8_t { kType = 2, kShape = 3 };
   const auto [key, info] = entry.entry();
-  const Names shape = all_of(info, kShape);
-  return {key, name_of(info), integer_of(info, kType),
+  const Names shape = bytes_fields(info, kShape);
+  return {key, name_of(info), integer_field(info, kType),
           shape.empty() ? std::nullopt : parse_shape(shape.back())};
 }
 
@@ -94,7 +72,7 @@ void add_collection(const Fields& entry, MetaGraph& graph) {
   enum : uint8_t { kNodeList = 1, kValue = 1 };
   const auto [key, message] = entry.entry();
   if (key != "saved_model_main_op" && key != "legacy_init_op") return;
-  for (const std::string_view node : all_of(last_of(message, kNodeList), kValue)) {
+  for (const std::string_view node : bytes_fields(bytes_field(message, kNodeList), kValue)) {
     graph.initializers.push_back(node);
   }
 }
@@ -105,9 +83,9 @@ MetaGraph parse_meta_graph(std::string_view message) {
   MetaGraph graph;
   for (Fields fields(message); fields.next();) {
     switch (fields.number()) {
-      case kInfo: graph.tags = all_of(fields.bytes(), kTags); break;
+      case kInfo: graph.tags = bytes_fields(fields.bytes(), kTags); break;
       case kGraph: graph.graph_def = fields.bytes(); break;
-      case kSaver: graph.restore_node = last_of(fields.bytes(), kRestoreNode); break;
+      case kSaver: graph.restore_node = bytes_field(fields.bytes(), kRestoreNode); break;
       case kCollection: add_collection(fields, graph); break;
       case kSignature: add_signature(fields, graph); break;
       default: break;
@@ -164,10 +142,10 @@ Names NodeDef::functions(std::string_view attribute) const {
 
 std::optional<Shape> parse_shape(std::string_view message) {
   enum : uint8_t { kSize = 1, kDim = 2, kUnknownRank = 3 };
-  if (integer_of(message, kUnknownRank) != 0) return std::nullopt;
+  if (integer_field(message, kUnknownRank) != 0) return std::nullopt;
   Shape shape;
-  for (const std::string_view dim : all_of(message, kDim)) {
-    shape.push_back(std::max(integer_of(dim, kSize), kOpen));
+  for (const std::string_view dim : bytes_fields(message, kDim)) {
+    shape.push_back(std::max(integer_field(dim, kSize), kOpen));
   }
   return shape;
 }
@@ -186,11 +164,11 @@ FunctionDef parse_function(std::string_view message) {
     }
   }
   std::ranges::sort(function.effects);
-  const std::string_view signature = last_of(message, kFunctionSignature);
-  for (const std::string_view argument : all_of(signature, kInputArgument)) {
+  const std::string_view signature = bytes_field(message, kFunctionSignature);
+  for (const std::string_view argument : bytes_fields(signature, kInputArgument)) {
     function.arguments.push_back(name_of(argument));
   }
-  for (const std::string_view result : all_of(signature, kOutputArgument)) {
+  for (const std::string_view result : bytes_fields(signature, kOutputArgument)) {
     function.result_names.push_back(name_of(result));
     function.results.push_back(results[name_of(result)]);
   }
@@ -205,7 +183,7 @@ GraphDef parse_graph(std::string_view message) {
     switch (fields.number()) {
       case kNode: graph.nodes.push_back(parse_node(fields.bytes())); break;
       case kLibrary: add_functions(fields.bytes(), graph); break;
-      case kVersions: graph.producer = integer_of(fields.bytes(), kProducer); break;
+      case kVersions: graph.producer = integer_field(fields.bytes(), kProducer); break;
       default: break;
     }
   }
@@ -216,7 +194,7 @@ GraphDef parse_graph(std::string_view message) {
 std::vector<MetaGraph> parse_saved_model(std::string_view message) {
   constexpr uint32_t kMetaGraph = 2;
   std::vector<MetaGraph> graphs;
-  for (const std::string_view graph : all_of(message, kMetaGraph)) {
+  for (const std::string_view graph : bytes_fields(message, kMetaGraph)) {
     graphs.push_back(parse_meta_graph(graph));
   }
   if (graphs.empty()) fail("it has no graph");

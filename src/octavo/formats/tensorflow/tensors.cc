@@ -158,11 +158,7 @@ Tensor TensorDecoder::decode(std::string_view message) {
 
 Names decode_strings(std::string_view message) {
   constexpr uint32_t kStrings = 8;
-  Names strings;
-  for (Fields fields(message); fields.next();) {
-    if (fields.number() == kStrings) strings.push_back(fields.bytes());
-  }
-  return strings;
+  return bytes_fields(message, kStrings);
 }
 
 }  // namespace octavo::tensorflow
