@@ -256,6 +256,7 @@ SPATIAL = {
         normal(2, 3, 12),
         tolerance=1e-4,
     ),
+    "spectrum of no frames": Case(lambda x: tf.abs(tf.signal.rfft(x, [4])), normal(2, 0, 4)),
     "upsampling": Case(
         lambda x: tf.image.resize(x, tf.shape(x)[1:3] * 2, "nearest"), IMAGE, becomes="Resize"
     ),

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "octavo/base/error.h"
+#include "octavo/formats/common/recipes/movement.h"
 
 namespace octavo::recipes {
 
@@ -31,7 +32,8 @@ Term spectrum(Term signal, int64_t samples, ComplexPart part, bool two_sided) {
   // As the first operand, the waves are not weights, so nothing rounds them to 8 bits.
   const Term by_bin = signal.tensor(Tensor::of({bins, samples}, waves))
                           .apply(op::MatMul{}, {frames.swap_last_axes()});
-  return by_bin.swap_last_axes().reshape(concat({signal.sizes(0, last), signal.ints({bins})}));
+  const Term by_frame = by_bin.swap_last_axes();
+  return reshape(by_frame, concat({signal.sizes(0, last), signal.ints({bins})}));
 }
 
 }  // namespace octavo::recipes
