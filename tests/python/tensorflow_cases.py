@@ -299,6 +299,13 @@ INDEXING = {
         lambda x: [tf.searchsorted(tf.sort(x), x, side) for side in ("left", "right")],
         np.round(ROWS),
     ),
+    "buckets and bins of every class of float": Case(
+        lambda x: [
+            raw.Bucketize(input=x, boundaries=[0.0, 1.0]),
+            raw.Bincount(arr=np.arange(len(EDGES), dtype=np.int32) // 2, size=6, weights=x),
+        ],
+        EDGES,
+    ),
     "lists of axes": Case(
         lambda order: [
             raw.InvertPermutation(x=order),

@@ -117,6 +117,9 @@ DETECTION_CASES = {
     ),
     "segments": Case(segments, ROWS, ints(0, 0, 3, 3)),
     "segments of integers": Case(segments, np.int32(ROWS[:, 0] * 9), ints(1, 1, 1, 4)),
+    "segments of infinities": Case(
+        lambda x: each("SegmentMax SegmentMin", x, [0, 2, 2]), np.float32([-np.inf, np.inf, np.inf])
+    ),
     "partitions": Case(partition_and_stitch, CUBE, ints(3, 0, 3)),
     "partitions of elements": Case(
         lambda x, keys: tf.dynamic_partition(x, keys, 2), CUBE, np.int32(CUBE[:, :, 0] > 0)

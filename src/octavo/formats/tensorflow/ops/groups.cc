@@ -1,4 +1,5 @@
 // Ops that sort rows into groups, or put groups together.
+#include <cmath>
 #include <limits>
 
 #include "octavo/formats/common/recipes/indexing.h"
@@ -43,6 +44,12 @@ Term neutral(Term x, Combine how) {
   }));
 }
 
+/// What leaves every row as it is, an infinite one too.
+Term unnoticed(Term x, Combine how) {
+  if (!is_float(x.dtype()) || how == Combine::Add || how == Combine::Mul) return neutral(x, how);
+  return x.like(how == Combine::Max ? -HUGE_VAL : HUGE_VAL);
+}
+
 /// Rows with a negative key are left out.
 template <Combine How>
 Term unsorted_segments(Term x, Term ids, Term count) {
@@ -57,7 +64,7 @@ template <Combine How>
 Term segments(Term x, Term ids) {
   const Term keys = ids.cast(DType::Int64);
   const Term count = group_count(keys);
-  const Term groups = combine_rows(x, keys, count, neutral(x, How), How);
+  const Term groups = combine_rows(x, keys, count, unnoticed(x, How), How);
   if (How == Combine::Add || How == Combine::Mul) return groups;
   return less(keys.like(0), group_sizes(keys, count).along(0, x.rank())).select(groups, x.like(0));
 }

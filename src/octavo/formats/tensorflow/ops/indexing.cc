@@ -90,11 +90,14 @@ Terms matrix_diag(NodeReader& node) {
   return {recipes::diagonal_matrix(x, general ? node.input(4) : x.like(0))};
 }
 
+/// Along the last axis.
+Term count_true(Term holds, DType dtype) {
+  return holds.cast(dtype).reduce(op::Reduce::Kind::Sum, {holds.rank() - 1}, false);
+}
+
 /// How many of the `sorted` values along the last axis come before each of `values`.
 Term count_before(Term sorted, Term values, BinaryKind before, DType dtype) {
-  return sorted.binary(before, values.unsqueeze({values.rank()}))
-      .cast(dtype)
-      .reduce(op::Reduce::Kind::Sum, {values.rank()}, false);
+  return count_true(sorted.binary(before, values.unsqueeze({values.rank()})), dtype);
 }
 
 template <BinaryKind Before>
@@ -103,21 +106,25 @@ Terms search_sorted(NodeReader& node) {
                        node.type("out_type", DType::Int32))};
 }
 
+/// NaN is below no boundary, so it goes to the last bucket.
 Terms bucketize(NodeReader& node) {
   const Term x = node.input(0);
   const Term boundaries = x.tensor(Tensor::vector(node.reals("boundaries")));
   const DType common = x.dtype() == DType::Float64 ? DType::Float64 : DType::Float32;
-  return {
-      count_before(boundaries.cast(common), x.cast(common), BinaryKind::LessEqual, DType::Int32)};
+  const Term values = x.cast(common).unsqueeze({x.rank()});
+  return {count_true(less(values, boundaries.cast(common)).unary(UnaryKind::Not), DType::Int32)};
 }
 
 /// Over a vector, or over each row of a matrix. Empty weights count as ones.
 Term count_bins(Term x, Term size, Term weights, bool binary) {
   const int last = resolve_axis(-1, x.rank());
-  const Term hits = recipes::one_hot(x, size, weights.like(1), weights.like(0), -1);
-  const bool weighted = !binary && !weights.dim(0).is(0);
-  const Term counts = (weighted ? hits * weights.unsqueeze({x.rank()}) : hits)
-                          .reduce(op::Reduce::Kind::Sum, {last}, false);
+  Term hits = recipes::one_hot(x, size, weights.like(1), weights.like(0), -1);
+  if (!binary && !weights.dim(0).is(0)) {
+    // A product would carry a weight that is not finite into every bin.
+    const Term zero = hits.like(0);
+    hits = equal(hits, zero).select(zero, weights.unsqueeze({x.rank()}));
+  }
+  const Term counts = hits.reduce(op::Reduce::Kind::Sum, {last}, false);
   return binary ? counts.binary(BinaryKind::Min, counts.like(1)) : counts;
 }
 
