@@ -313,6 +313,32 @@ def test_a_frozen_graph_finds_its_own_ends(tmp_path):
         octavo.load(path, outputs="halfes")
 
 
+@pytest.mark.parametrize(
+    ("last", "count"),
+    [
+        (lambda x: tf.math.top_k(x, 2, name="y"), 2),
+        (lambda x: tf.unstack(x, axis=1, name="y"), 4),
+        (lambda x: tf.unique(x[0], name="y"), 2),
+        (lambda x: tf.unique_with_counts(x[0], name="y"), 3),
+        (lambda x: tf.dynamic_partition(x, [2, 0], 3, name="y"), 3),
+        (
+            lambda x: tf.raw_ops.NonMaxSuppressionV4(
+                boxes=x,
+                scores=x[:, 0],
+                max_output_size=2,
+                iou_threshold=0.5,
+                score_threshold=-9.0,
+                name="y",
+            ),
+            2,
+        ),
+    ],
+)
+def test_each_output_of_a_last_node_is_a_result(tmp_path, last, count):
+    path = save_graph(tmp_path / "model.pb", lambda: last(placeholder()))
+    assert_matches_graph(path, X, ["y", *(f"y:{index}" for index in range(1, count))])
+
+
 def test_a_constant_can_become_the_input(tmp_path):
     path = save_graph(tmp_path / "model.pb", lambda: tf.tanh(tf.constant(normal(2, 4), name="x")))
     with pytest.raises(octavo.InputError, match="no result in it depends on a placeholder"):

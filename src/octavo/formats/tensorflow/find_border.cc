@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "octavo/formats/tensorflow/border.h"
+#include "octavo/formats/tensorflow/ops/ops.h"
 
 namespace octavo::tensorflow {
 namespace {
@@ -64,11 +65,15 @@ int64_t output_count(const Step& step) {
   const NodeDef& node = *step.node;
   if (step.role == Role::Call) return std::ssize(step.results);
   if (node.op == "IdentityN" || node.op == "ShapeN") return std::ssize(step.inputs);
-  if (node.op.starts_with("TopK")) return 2;
+  // Only training needs the other outputs of a batch norm.
+  if (find_op(node.op) == nullptr || node.op.starts_with("FusedBatchNorm")) return 1;
   constexpr int64_t kMaxParts = 1 << 16;
-  const std::optional<Fields> parts =
-      node.find(node.op == "Unpack" ? "num" : "num_split", AttributeKind::Integer);
-  return parts ? std::min(parts->integer(), kMaxParts) : 1;
+  for (const std::string_view attribute : {"num", "num_split", "num_partitions"}) {
+    if (const std::optional<Fields> parts = node.find(attribute, AttributeKind::Integer)) {
+      return std::min(parts->integer(), kMaxParts);
+    }
+  }
+  return std::max<int64_t>(std::ssize(output_names(node.op)), 1);
 }
 
 }  // namespace
