@@ -162,6 +162,21 @@ def test_a_malformed_graph_is_refused(tmp_path, nodes, functions, fault):
         octavo.load(graph_of(tmp_path, *nodes, functions=functions))
 
 
+def test_a_depthwise_filter_with_scales_on_a_fifth_axis_is_refused(tmp_path):
+    def build():
+        x, ends = v1.placeholder(tf.float32, [1, 4, 4, 1]), np.float32([1, 2])
+        tf.quantization.fake_quant_with_min_max_vars_per_channel(
+            normal(1, 1, 1, 64, 2), -ends, ends, name="filter"
+        )
+        tf.nn.depthwise_conv2d(x, normal(1, 1, 1, 64), [1, 1, 1, 1], "SAME")
+
+    def edit(graph):
+        graph.node[-1].input[1] = "filter"
+
+    with pytest.raises(octavo.InputError, match="the filter must have 4 axes"):
+        octavo.load(save_graph(tmp_path / "model.pb", build, edit))
+
+
 def test_a_short_constant_cannot_fill_the_memory(tmp_path):
     def edit(graph):
         graph.node[1].attr["value"].tensor.tensor_shape.dim[0].size = 1 << 32

@@ -74,6 +74,7 @@ Terms fused_resize_conv(NodeReader& node) {
 /// From [H, W, C, multiplier] to [H, W, 1, C * multiplier]. Scales along either of the last two
 /// axes become one for each output channel.
 Term depthwise_filter(Term filter) {
+  if (filter.rank() != 4) fail("the filter must have 4 axes, found {}", to_string(filter.fact()));
   const int64_t multiplier = fixed_size(filter, 3);
   const int64_t outputs = fixed_size(filter, 2) * multiplier;
   const Shape merged = {fixed_size(filter, 0), fixed_size(filter, 1), 1, outputs};
