@@ -418,6 +418,14 @@ def test_an_input_without_a_shape(tmp_path):
     assert_matches_graph(path, X, ["y"], shape={"x": (None, 4)})
 
 
+def test_an_input_without_a_shape_can_be_pinned_and_set(tmp_path):
+    path = save_graph(
+        tmp_path / "model.pb", lambda: tf.matmul(placeholder(), placeholder(None, "w"), name="y")
+    )
+    model = octavo.load(path, shape={"w": (4, 3)}, set={"w": 2})
+    assert_gives(model, X, {"y": X["x"] @ np.full((4, 3), 2, np.float32)})
+
+
 @pytest.mark.usefixtures("old_control_flow")
 @pytest.mark.parametrize("has_default", [False, True])
 def test_dropout_behind_the_learning_phase(tmp_path, has_default):

@@ -182,10 +182,10 @@ class Reading {
     feeds_[input.edge] = {Term(builder_, value)};
   }
 
-  /// An input that has no shape is a scalar.
+  /// An input that has no shape is a scalar, unless one is pinned.
   ValueId constant_input(const NamedTensor& input, DType dtype, double value) {
-    const Shape declared =
-        input.shape.value_or(declared_shape(graph_, input.edge).value_or(Shape{}));
+    std::optional<Shape> declared = input.shape ? input.shape : declared_shape(graph_, input.edge);
+    if (!declared && !shapes_.contains(input.name)) declared.emplace();
     return fixed_input(builder_, {input.name, dtype, input_shape(input.name, declared, shapes_)},
                        value);
   }
