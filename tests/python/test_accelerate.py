@@ -303,6 +303,14 @@ def test_an_input_of_unknown_rank_can_be_given_a_shape(tmp_path):
     assert len(accelerate(source, {"x": X}, shape={"x": [None, 4]})[0].segments) == 1
 
 
+def test_a_name_that_many_calls_ask_for_is_numbered_in_linear_time():
+    from octavo._accelerate.graph import Graph, Library, Node
+
+    graph = Graph(Library(v1.GraphDef()), [Node("layer_3", "NoOp")])
+    names = [graph.add(Node("layer", "NoOp")).node for _ in range(100_000)]
+    assert (names[:3], names[-1]) == (["layer", "layer_2", "layer_4"], "layer_100001")
+
+
 def test_the_steps_can_be_taken_one_by_one(tmp_path):
     from octavo._accelerate.accelerator import Accelerator
 

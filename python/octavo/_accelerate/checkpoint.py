@@ -16,7 +16,6 @@ from octavo._accelerate.graph import (
     Node,
     Ref,
     constant,
-    free_name,
     identity,
     placeholder,
     type_list,
@@ -114,8 +113,7 @@ class Saver:
         self.saved: list[tuple[bytes, bytes, Ref, int]] = []
 
     def add(self, node: Node) -> Ref:
-        name = free_name(f"octavo_saver/{node.name}", self._graph)
-        return self._graph.put(Node(name, node.op, node.inputs, node.attrs))
+        return self._graph.add(Node(f"octavo_saver/{node.name}", node.op, node.inputs, node.attrs))
 
     def _lists(self, leaf: str, keys: Sequence[bytes], parts: Sequence[bytes]) -> list[Ref]:
         lists = {f"{leaf}/keys": keys, f"{leaf}/parts": parts}
@@ -175,11 +173,11 @@ class Saver:
 
 
 def add_read(graph: Graph, variable: Node) -> Ref:
-    name, dtype = free_name(f"{variable.name}/value", graph), variable.attrs["dtype"].type
+    name, dtype = f"{variable.name}/value", variable.attrs["dtype"].type
     if variable.op != "VarHandleOp":
-        return graph.put(identity(name, dtype, [Ref(variable.name)]))
+        return graph.add(identity(name, dtype, [Ref(variable.name)]))
     attrs = {"dtype": Attr(type=dtype)}
-    return graph.put(Node(name, "ReadVariableOp", (Ref(variable.name),), attrs))
+    return graph.add(Node(name, "ReadVariableOp", (Ref(variable.name),), attrs))
 
 
 def session_config() -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -103,12 +104,13 @@ def constant(name: str, value: Any, dtype: Any, controls: Iterable[Ref] = ()) ->
     return Node(name, "Const", tuple(controls), attrs)
 
 
+def _candidates(name: str) -> Iterator[str]:
+    yield name
+    yield from (f"{name}_{number}" for number in itertools.count(2))
+
+
 def free_name(name: str, taken: Container[str]) -> str:
-    candidate, number = name, 1
-    while candidate in taken:
-        number += 1
-        candidate = f"{name}_{number}"
-    return candidate
+    return next(each for each in _candidates(name) if each not in taken)
 
 
 class Body(NamedTuple):
@@ -150,12 +152,14 @@ class Library:
         return [name for name in names if name in self.functions]
 
     def reached_from(self, nodes: Iterable[Node]) -> list[str]:
-        """The functions that these nodes call, at any depth."""
-        names = list(dict.fromkeys(name for node in nodes for name in self.called_by(node)))
-        for name in names:
-            for node in self.body(name).graph.values():
-                names += [each for each in self.called_by(node) if each not in names]
-        return names
+        """The functions that these nodes call, at any depth, each once."""
+        names: dict[str, None] = {}
+        callers = list(nodes)
+        for name in (each for caller in callers for each in self.called_by(caller)):
+            if name not in names:
+                names[name] = None
+                callers += self.body(name).graph.values()
+        return list(names)
 
     def nodes_inside(self, node: Node) -> Iterator[Node]:
         for name in self.reached_from([node]):
@@ -247,6 +251,8 @@ class Graph(dict[str, Node]):
     def __init__(self, library: Library, nodes: Iterable[Node] = ()) -> None:
         super().__init__((node.name, node) for node in nodes)
         self.library = library
+        # Every call of a function asks for the same names, so each search goes on from the last.
+        self._untried: dict[str, Iterator[str]] = {}
 
     def __missing__(self, name: str) -> Node:
         raise InputError(f"the model is damaged: it refers to a node '{name}' that it lacks")
@@ -254,6 +260,14 @@ class Graph(dict[str, Node]):
     def put(self, node: Node) -> Ref:
         self[node.name] = node
         return Ref(node.name)
+
+    def add(self, node: Node) -> Ref:
+        """With a number after its name, if that is taken."""
+        if node.name not in self:
+            return self.put(node)
+        untried = self._untried.setdefault(node.name, _candidates(node.name))
+        name = next(each for each in untried if each not in self)
+        return self.put(dataclasses.replace(node, name=name))
 
     def is_back_edge(self, ref: Ref) -> bool:
         return ref.port != CONTROL and self[ref.node].op in BACK_EDGES

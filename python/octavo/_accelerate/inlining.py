@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -22,7 +21,6 @@ from octavo._accelerate.graph import (
     Node,
     Ref,
     constant,
-    free_name,
     identity,
     type_list,
 )
@@ -52,17 +50,14 @@ def _expand(graph: Graph, call: Node, function: str, arguments: Sequence[Ref]) -
     scope, slash, leaf = call.name.rpartition("/")
     prefix = scope + slash if "PartitionedCall" in leaf else f"{call.name}/"
 
-    def add(node: Node) -> Ref:
-        return graph.put(dataclasses.replace(node, name=free_name(node.name, graph)))
-
     def join(leaf: str, controls: Sequence[Ref]) -> list[Ref]:
         if not controls:
             return []
-        return [Ref(add(Node(f"{call.name}/{leaf}", "NoOp", tuple(controls))).node, CONTROL)]
+        return [Ref(graph.add(Node(f"{call.name}/{leaf}", "NoOp", tuple(controls))).node, CONTROL)]
 
     given = dict(zip(body.arguments, arguments, strict=True))
     inner = [node for node in body.graph.values() if node.name not in given]
-    names = {node.name: add(Node(prefix + node.name, "NoOp")).node for node in inner}
+    names = {node.name: graph.add(Node(prefix + node.name, "NoOp")).node for node in inner}
 
     def moved(ref: Ref) -> Ref:
         if ref.node not in given:
@@ -81,7 +76,7 @@ def _expand(graph: Graph, call: Node, function: str, arguments: Sequence[Ref]) -
     done = join("done", [*map(moved, body.effects), *start])
     dtypes = [output.type for output in graph.library.functions[function].signature.output_arg]
     outputs = [
-        add(identity(f"{call.name}/output_{port}", dtype, [moved(result), *done]))
+        graph.add(identity(f"{call.name}/output_{port}", dtype, [moved(result), *done]))
         for port, (dtype, result) in enumerate(zip(dtypes, body.results, strict=True))
     ]
     shapes = {key: value for key, value in call.attrs.items() if key == "_output_shapes"}
@@ -161,9 +156,9 @@ def take_branches(graph: Graph, predicates: Mapping[str, Any]) -> None:
             dead.add(node.name)
         elif len(values) == 1 and not any(map(graph.is_back_edge, live)):
             graph.put(_forwarding(node, live))
-            name, after = free_name(f"{node.name}/index", graph), [Ref(node.name, CONTROL)]
+            name, after = f"{node.name}/index", [Ref(node.name, CONTROL)]
             index = constant(name, node.inputs.index(values[0]), tf.int32, after)
-            moved[Ref(node.name, 1)] = graph.put(index)
+            moved[Ref(node.name, 1)] = graph.add(index)
         else:
             # Any value keeps the place of a dead one, as the first of equals is the one reported.
             inputs = [ref if ref in live else values[0] for ref in node.data]

@@ -79,8 +79,8 @@ class Plan:
                 constants[body.arguments[index]] = value
         graph, results = Graph(library, body.graph.values()), list(body.results)
         if body.effects:
-            done = Node(free_name("effects", graph), "NoOp", tuple(body.effects))
-            results.append(Ref(graph.put(done).node, CONTROL))
+            done = graph.add(Node("effects", "NoOp", tuple(body.effects)))
+            results.append(Ref(done.node, CONTROL))
         inline_calls(graph, results)
         graph = graph.needed_by(results)
         scope = Scope(graph, results, constants, set(), {}, dict.fromkeys(graph))
