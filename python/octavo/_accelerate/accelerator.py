@@ -171,7 +171,7 @@ class Accelerator:
         """Writes a SavedModel. `output` is replaced whole or not at all."""
         graph, roots = self._plan.rewritten(self._placement)
         moved = dict(zip(self._plan.scope.results, roots, strict=True))
-        writing.write(output, self._program, graph.needed_by(roots), moved)
+        writing.write(output, self._program, graph, moved)
 
     def function(self, signature: str | None = None) -> Any:
         """The signature as `tf.saved_model.load` would give it after `save`.

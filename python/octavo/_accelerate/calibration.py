@@ -13,7 +13,7 @@ import numpy as np
 
 from octavo import _core
 from octavo._accelerate.feeds import Feeds
-from octavo._accelerate.graph import CONTROL, Graph, Ref
+from octavo._accelerate.graph import Graph, Ref
 from octavo._accelerate.plan import Placement, Plan
 from octavo._accelerate.planner import Segment
 from octavo._accelerate.program import Program
@@ -26,6 +26,7 @@ from octavo._jobs import Progress
 _EXACT_SQNR = 200.0
 _RETRIES = 2
 _MARGIN_DB = 1.0
+_CHOICES = ("NonMaxSuppression", "CombinedNonMaxSuppression", "TopK", "Where", "ArgM")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,7 +169,7 @@ class Calibration:
         graph, roots = self._plan.rewritten(placement)
         moved = dict(zip(self._plan.scope.results, roots, strict=True))
         outputs = {key: moved[ref].tensor_name for key, ref in self._outputs.items()}
-        return graph.needed_by(roots), outputs
+        return graph, outputs
 
     @property
     def _outputs(self) -> dict[str, Ref]:
@@ -316,7 +317,7 @@ class Calibration:
             inner = [node, *library.nodes_inside(node)]
             if any("Random" in each.op or "Multinomial" in each.op for each in inner):
                 return False
-            sources = [ref for ref in node.data if ref.node in noisy and ref.port != CONTROL]
+            sources = [ref for ref in node.data if ref.node in noisy]
             if any(scope.dtype(ref).is_integer or scope.dtype(ref).is_bool for ref in sources):
                 return False
             if sources and not node.op.startswith(("Shape", "Size", "Rank")):
@@ -324,6 +325,3 @@ class Calibration:
             if node.name in noisy and any(each.op.startswith(_CHOICES) for each in inner):
                 return False
         return True
-
-
-_CHOICES = ("NonMaxSuppression", "CombinedNonMaxSuppression", "TopK", "Where", "ArgM")

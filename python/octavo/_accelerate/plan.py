@@ -121,7 +121,7 @@ class Plan:
                 continue
             graph, roots = plan.rewritten(placement)
             results, effects = roots[: len(body.results)], roots[len(body.results) :]
-            new = Body(graph.needed_by(roots), body.arguments, results, effects)
+            new = Body(graph, body.arguments, results, effects)
             name = graph.library.add_variant(function, new)
             for key in ("body", "then_branch", "else_branch", "branches"):
                 if key in attrs:
@@ -131,7 +131,7 @@ class Plan:
         return dataclasses.replace(node, attrs=attrs)
 
     def rewritten(self, placement: Placement) -> tuple[Graph, list[Ref]]:
-        """The graph, yet to be pruned, and where each of the scope's results is in it."""
+        """The graph with its engines, and where each of the scope's results is in it."""
         scope = self.scope
         graph = Graph(scope.graph.library, scope.graph.values())
         for name in self._bodies:
@@ -159,4 +159,5 @@ class Plan:
             dtype = scope.dtype(ref).as_datatype_enum
             return graph.put(identity(ref.node, dtype, [moves[ref]]))
 
-        return graph, [kept_by_name(ref) for ref in scope.results]
+        roots = [kept_by_name(ref) for ref in scope.results]
+        return graph.needed_by(roots), roots

@@ -6,7 +6,6 @@ import os
 import pickle
 import tempfile
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 
@@ -28,6 +27,3 @@ class Spool:
     def __getitem__(self, index: int) -> Any:
         self._file.seek(self._offsets[index])
         return pickle.load(self._file)
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(len(self)))
