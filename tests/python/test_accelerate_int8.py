@@ -99,6 +99,52 @@ def test_a_state_is_carried_and_a_scalar_is_set(tmp_path):
     assert precisions(accelerate(source, feeds, tolerance=0.5, **options)[0]) == ["int8"]
 
 
+@pytest.fixture(scope="module")
+def with_strings(tmp_path_factory):
+    """Tests only read it. A call fails unless the values in SETTINGS arrive."""
+
+    def model(x, text, shift, flag):
+        tf.debugging.assert_equal(shift, [-3], summarize=1)
+        tf.debugging.Assert(flag, ["not set"])
+        return {"y": layer(x * tf.strings.to_number(text)[:, None])}
+
+    specs = {
+        "x": [None, 4],
+        "text": tf.TensorSpec([None], tf.string),
+        "shift": tf.TensorSpec([1], tf.int32),
+        "flag": tf.TensorSpec([], tf.bool),
+    }
+    return save_function(tmp_path_factory.mktemp("strings") / "m", model, specs)
+
+
+TEXTS = np.array(["1.5"] * len(DATA))
+SETTINGS = {"shift": "-3", "flag": 1}
+
+
+@pytest.mark.parametrize("text", [{}, {"text": "1.5"}])
+def test_inputs_beside_a_string_are_set_in_their_own_type_and_shape(with_strings, tmp_path, text):
+    data = {"x": DATA, "text": TEXTS}
+    summary = octavo.accelerate(with_strings, tmp_path, data=data, set=SETTINGS | text)
+    assert precisions(summary) == ["int8"]
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "message"),
+    [
+        ({}, {"shif": 1}, "no input 'shif'"),
+        ({}, {"shift": 0.5}, "'shift' is int32, so it cannot be set to 0.5"),
+        ({}, {"flag": 2}, "'flag' is bool"),
+        ({}, {"x": 1, "text": "1"}, "no input left"),
+        ({"text": TEXTS[:9]}, {}, r"a row for each sample.*\(9,\)"),
+        ({"text": "1.5"}, {}, r"a row for each sample.*\(\)"),
+    ],
+)
+def test_bad_data_beside_a_string_is_refused(with_strings, tmp_path, data, settings, message):
+    data = {"x": DATA, "text": TEXTS} | data
+    with pytest.raises(octavo.InputError, match=message):
+        octavo.accelerate(with_strings, tmp_path, data=data, set=SETTINGS | settings)
+
+
 def test_labels_reach_a_classifier_behind_an_op_of_tensorflow(tmp_path):
     source = saved(tmp_path, lambda x: tf.nn.softmax(tf.matmul(layer(unsupported(x) * 9 - 5), W)))
     x = normal(300, 4, seed=6)

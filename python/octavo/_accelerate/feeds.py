@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,6 +38,22 @@ def _sizes(info: Any) -> list[int]:
     return [dim.size for dim in info.tensor_shape.dim]
 
 
+def _fixed_value(key: str, info: Any, value: object) -> Any:
+    """A scalar of the input's type. The command gives values as text."""
+    dtype, text = tf.as_dtype(info.dtype), str(value)
+    if -1 in _sizes(info)[1:]:
+        raise InputError(f"one value does not tell the size of '{key}'; give it with the data")
+    if dtype == tf.string:
+        return np.array(value if isinstance(value, bytes) else text, object)
+    text = {"true": "1", "false": "0"}.get(text.lower(), text)
+    with contextlib.suppress(ValueError, OverflowError):
+        number = int(text) if dtype.is_integer or dtype.is_bool else float(text)
+        scalar = np.array(number).astype(dtype.as_numpy_dtype)
+        if np.isfinite(scalar) if isinstance(number, float) else scalar == number:
+            return scalar
+    raise InputError(f"input '{key}' is {dtype.name}, so it cannot be set to {value}")
+
+
 class _Given:
     """Calls with strings or inputs of unknown rank, which only TensorFlow can check."""
 
@@ -47,10 +64,13 @@ class _Given:
                 f"the option {option} needs inputs of numbers with known ranks; set their shapes, "
                 "or leave it out"
             )
+        for key in (key for key in fixed if key not in inputs):
+            raise InputError(f"there is no input '{key}' to set; the inputs are {list(inputs)}")
         self._inputs = inputs
         self._keys = [key for key in inputs if key not in fixed]
-        self._fixed = [np.array(_scalar(fixed[key])) for key in inputs if key in fixed]
-        self._order = [*self._keys, *(key for key in inputs if key in fixed)]
+        if not self._keys:
+            raise InputError("the model has no input left for the data to feed")
+        self._fixed = {key: _fixed_value(key, inputs[key], value) for key, value in fixed.items()}
         self._spool = Spool()
         for number, call in enumerate(self._whole(data) if is_whole(data) else each_call(data)):
             if number == _MOST_CALLS:
@@ -60,22 +80,26 @@ class _Given:
         if not self._spool:
             raise InputError("the data gave no samples")
 
-    def _arrays(self, call: Any, number: int) -> list[Any]:
+    def _arrays(self, call: Any, number: int) -> dict[str, Any]:
         if isinstance(call, Mapping):
             call = [call[key] for key in self._keys if key in call]
         elif not isinstance(call, list | tuple) or all(isinstance(x, str | bytes) for x in call):
             call = [call] if len(self._keys) == 1 else call
         if len(call) != len(self._keys):
             raise InputError(f"sample {number}: expected the inputs {self._keys}")
-        arrays = []
-        for key, value in zip(self._order, [*call, *self._fixed], strict=True):
+        arrays = {}
+        for key, value in zip(self._keys, call, strict=True):
             dtype = tf.as_dtype(self._inputs[key].dtype)
             array = np.asarray(value, dtype=object if dtype == tf.string else None)
             if dtype == tf.string and array.ndim == 0 and len(_sizes(self._inputs[key])) == 1:
                 array = array[None]
             if array.dtype.kind == "f" and not np.isfinite(array).all():
                 raise InputError(f"sample {number}: input '{key}' holds NaN or infinity")
-            arrays.append(array.astype(dtype.as_numpy_dtype, casting="same_kind"))
+            arrays[key] = array.astype(dtype.as_numpy_dtype, casting="same_kind")
+        batch = next((len(array) for array in arrays.values() if array.ndim), 1)
+        for key, value in self._fixed.items():
+            shape = [batch if size < 0 else size for size in _sizes(self._inputs[key])]
+            arrays[key] = np.full(shape, value)
         return arrays
 
     def _whole(self, data: Any) -> Iterator[Any]:
@@ -98,8 +122,13 @@ class _Given:
                     yield from tf.compat.v1.io.tf_record_iterator(str(path))
                     return
         named = data if isinstance(data, Mapping) else {self._keys[0]: data}
-        arrays = {key: np.asarray(named[key]) for key in self._keys if key in named}
-        for index in range(min(map(len, arrays.values()), default=0)):
+        with failing_as("cannot read the data"):
+            arrays = {key: np.asarray(named[key]) for key in self._keys if key in named}
+        lengths = {array.shape[:1] for array in arrays.values()}
+        if len(lengths) > 1 or () in lengths:
+            shapes = {key: array.shape for key, array in arrays.items()}
+            raise InputError(f"expected arrays with a row for each sample, found {shapes}")
+        for index in range(max(map(len, arrays.values()), default=0)):
             yield {
                 key: array[index] if self._is_scalar(key) else array[index : index + 1]
                 for key, array in arrays.items()
@@ -112,17 +141,8 @@ class _Given:
         return len(self._spool)
 
     def __getitem__(self, index: int) -> tuple[str, Sequence[Any], list[int]]:
-        arrays = dict(zip(self._order, self._spool[index], strict=True))
+        arrays = self._spool[index]
         return f"sample {index}", [arrays[key] for key in self._inputs], []
-
-
-def _scalar(value: object) -> object:
-    """The command gives values as text."""
-    if not isinstance(value, str):
-        return value
-    words = {"true": True, "false": False}
-    with failing_as("set"):
-        return words[value] if value in words else int(value) if value.isdigit() else float(value)
 
 
 class Feeds:
