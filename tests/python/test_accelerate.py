@@ -18,19 +18,19 @@ from accelerated import (  # noqa: E402
     unsupported,
 )
 from helpers import normal  # noqa: E402
+from per_class_nms import control_flow  # noqa: E402
 from tensorflow_files import run_saved_model, save_function, save_session, v1  # noqa: E402
 
 
 @pytest.fixture
 def switches():
     """TF1's own control flow, of Switch and Merge."""
-    v1.disable_control_flow_v2()
-    yield
-    v1.enable_control_flow_v2()
+    with control_flow(1):
+        yield
 
 
 @pytest.mark.parametrize("keep", [(), "Sigmoid"])
-def test_e1_swish_between_a_cast_and_an_addition(tmp_path, keep):
+def test_swish_between_a_cast_and_an_addition(tmp_path, keep):
     kernel = tf.Variable(normal(3, 3, 3, 8, seed=3) / 255)
 
     def model(image):
@@ -49,7 +49,7 @@ def test_e1_swish_between_a_cast_and_an_addition(tmp_path, keep):
 
 
 @pytest.mark.parametrize("cause", ["constant", "state"])
-def test_e2_a_control_edge_between_two_segments(tmp_path, cause):
+def test_a_control_edge_between_two_segments(tmp_path, cause):
     def build():
         x = v1.placeholder(tf.float32, [None, 4])
         total = v1.get_variable("total", initializer=0.0)
@@ -78,7 +78,7 @@ TRAINING = {
 
 
 @pytest.mark.parametrize("training", TRAINING)
-def test_e3_dilated_convolutions_with_dropout_are_one_segment(tmp_path, switches, training):
+def test_dilated_convolutions_with_dropout_are_one_segment(tmp_path, switches, training):
     def build():
         x = y = v1.placeholder(tf.float32, [None, None, 4])
         is_training = TRAINING[training]()

@@ -8,7 +8,7 @@ tf = pytest.importorskip("tensorflow")
 
 import octavo  # noqa: E402
 from accelerated import W, X, accelerate, layer, unsupported  # noqa: E402
-from helpers import normal  # noqa: E402
+from helpers import normal, sqnr  # noqa: E402
 from tensorflow_files import run_saved_model, save_function  # noqa: E402
 
 DATA = normal(40, 4, seed=5)
@@ -28,9 +28,8 @@ def test_a_segment_is_calibrated_on_what_tensorflow_gives_it(tmp_path):
     summary, output = accelerate(source, {"x": DATA}, data=DATA, tolerance=0.1)
     assert precisions(summary) == ["int8", "int8"]
     expected, found = (run_saved_model(folder, {"x": DATA})["y"] for folder in (source, output))
-    sqnr = 10 * np.log10(np.square(expected).sum() / np.square(found - expected).sum())
-    assert 25 < sqnr < 60
-    assert summary.sqnr_db["y"] == pytest.approx(sqnr, abs=4)
+    assert 25 < sqnr(found, expected) < 60
+    assert summary.sqnr_db["y"] == pytest.approx(sqnr(found, expected), abs=4)
     assert "CumulativeLogsumexp" in str(summary).partition("Left in TensorFlow")[2]
 
 

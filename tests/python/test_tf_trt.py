@@ -13,9 +13,7 @@ import octavo
 import octavo.tensorflow as trt
 from devices import why_no_cuda
 from helpers import normal, sqnr
-from tensorflow_files import save_function, save_session
-
-v1 = tf.compat.v1
+from tensorflow_files import save_function, save_session, v1
 
 
 @pytest.fixture(scope="module")
