@@ -174,6 +174,8 @@ KERAS_MODELS = {
     "NASNetMobile": 64,
     "InceptionResNetV2": 107,
 }
+# For jobs.py: one with few weights, one with many nodes, and one with many weights.
+KERAS_JOB_MODELS = ("MobileNetV3Small", "NASNetMobile", "VGG16")
 # These have their usual size and softmax; the others give logits. Values name IMAGENET_RECIPES.
 TIMED_KERAS_MODELS = {"ResNet50": "keras-caffe", "MobileNetV2": "keras-tf"}
 
@@ -191,6 +193,11 @@ class KerasFiles:
     @property
     def saved_model(self) -> Path:
         return self.folder / "saved_model"
+
+    @property
+    def tflite(self) -> Path:
+        """Float, from TensorFlow's converter. jobs.py makes it."""
+        return self.folder / "model.tflite"
 
     @property
     def calibration(self) -> Path:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import statistics
 import sys
 import time
@@ -11,13 +12,15 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from catalog import BENCH, JOB_MODELS, Workload, add_folder_options, export_missing, positive
-from job_calls import JOBS
+import catalog
+from catalog import BENCH, JOB_MODELS, KERAS_JOB_MODELS
+from job_calls import JOBS, KERAS_JOBS, ONNX_JOBS
 from processes import OCTAVO_COMMAND, progress, run
 from report import Row, table
 from samples import imagenet_labels
 
 SAMPLES = 64
+Sources = tuple[dict[str, Path], Path]  # the model for each job that applies, and the data
 COLUMNS = {
     "job": ("Job", ""),
     "model": ("Model", ""),
@@ -31,34 +34,52 @@ COLUMNS = {
 }
 
 
-def timed(command: Sequence[object]) -> tuple[float, str]:
+def timed(command: Sequence[object], out: Path) -> tuple[float, str]:
+    if out.is_dir():
+        shutil.rmtree(out)
     start = time.perf_counter()
     printed = run(command)
     return time.perf_counter() - start, printed
 
 
-def one_round(script: Sequence[object], words: list[str]) -> dict[str, float]:
-    seconds = {"octavo_s": float(run([*script, "octavo"]))}
-    whole, printed = timed([*script, "rival"])
-    seconds["rival_s"] = float(printed)
+def one_round(script: Sequence[object], words: list[str], out: Path) -> dict[str, float]:
+    seconds = {"octavo_s": float(timed([*script, "octavo"], out)[1].split()[-1])}
+    whole, printed = timed([*script, "rival"], out)
+    seconds["rival_s"] = float(printed.split()[-1])
     if words:
-        seconds |= {"command_s": timed([*OCTAVO_COMMAND, *words])[0], "script_s": whole}
+        seconds |= {"command_s": timed([*OCTAVO_COMMAND, *words], out)[0], "script_s": whole}
     return seconds
 
 
-def rows(workload: Workload, jobs: list[str], rounds: int, folder: Path) -> Iterator[Row]:
-    data = folder / "data.npz"
+def onnx_sources(model: str, args: argparse.Namespace, folder: Path) -> Sources:
+    catalog.export_missing(args.cache, [model])
+    workload, data = catalog.Workload(model, args.data, args.cache), folder / "data.npz"
     images = np.concatenate([feeds["image"] for feeds in workload.calls("evaluation", SAMPLES)])
-    np.savez(data, image=images, labels=imagenet_labels(workload.data, "evaluation", SAMPLES))
-    for name in jobs:
-        progress(f"{name}: {workload.name}")
+    np.savez(data, image=images, labels=imagenet_labels(args.data, "evaluation", SAMPLES))
+    return dict.fromkeys(ONNX_JOBS, workload.model), data
+
+
+def keras_sources(model: str, args: argparse.Namespace, folder: Path) -> Sources:
+    catalog.build_missing(args.data, args.cache, [model])
+    files, data = catalog.keras_files(args.cache, model), folder / "data.npy"
+    if not files.tflite.exists():
+        with catalog.written_whole(files.tflite) as partial:
+            run([sys.executable, BENCH / "converters.py", "tensorflow", files.saved_model, partial])
+    np.save(data, np.load(files.calibration)[:SAMPLES])
+    return {name: getattr(files, job.source) for name, job in KERAS_JOBS.items()}, data
+
+
+def rows(model: str, args: argparse.Namespace, folder: Path) -> Iterator[Row]:
+    sources, data = (onnx_sources if model in JOB_MODELS else keras_sources)(model, args, folder)
+    for name in (name for name in args.jobs if name in sources):
+        progress(f"{name}: {model}")
         job = JOBS[name]
-        files = {"model": workload.model, "data": data, "out": folder / f"out{job.suffix}"}
+        files = {"model": sources[name], "data": data, "out": folder / f"out{job.suffix}"}
         script = [sys.executable, BENCH / "job_calls.py", name, *files.values()]
         words = [word.format(**files) for word in (job.command or "").split()]
-        times = [one_round(script, words) for _ in range(rounds)]
+        times = [one_round(script, words, files["out"]) for _ in range(args.rounds)]
         row: Row = {key: statistics.median(each[key] for each in times) for key in times[0]}
-        row |= {"job": name, "model": workload.name, "rival": job.rival_name}
+        row |= {"job": name, "model": model, "rival": job.rival_name}
         row["call_speedup"] = row["rival_s"] / row["octavo_s"]
         if words:
             row["command_speedup"] = row["script_s"] / row["command_s"]
@@ -67,18 +88,17 @@ def rows(workload: Workload, jobs: list[str], rounds: int, folder: Path) -> Iter
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_folder_options(parser)
-    parser.add_argument("--models", nargs="+", choices=JOB_MODELS, default=list(JOB_MODELS))
+    catalog.add_folder_options(parser)
+    models = [*JOB_MODELS, *KERAS_JOB_MODELS]
+    parser.add_argument("--models", nargs="+", choices=models, default=models)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--rounds", type=positive, default=3)
+    parser.add_argument("--rounds", type=catalog.positive, default=3)
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
-    export_missing(args.cache, args.models)
     found: list[Row] = []
     for name in args.models:
         with TemporaryDirectory() as scratch:
-            workload = Workload(name, args.data, args.cache)
-            found += rows(workload, args.jobs, args.rounds, Path(scratch))
+            found += rows(name, args, Path(scratch))
     found.sort(key=lambda row: args.jobs.index(row["job"]))
     print(json.dumps({"jobs": found}) if args.json else table(found, COLUMNS))
 
