@@ -91,7 +91,7 @@ ELEMENTWISE = {
         DIVISORS,
     ),
     "integer functions": Case(partial(each, "Abs Neg Sign Invert Square Round Relu"), SIGNED),
-    "angles on the axes": Case(lambda x: tf.atan2(x[:, None], x), EDGES[1:-2]),
+    "angles of every class of float": Case(lambda x: tf.atan2(x[:, None], x), EDGES),
     "guarded by zero": Case(
         lambda x: each("DivNoNan MulNoNan Xdivy Xlogy Xlog1py", x[:, None], x),
         np.array([0, 0.5, 3], np.float32),
