@@ -124,6 +124,13 @@ def test_images_are_taken_in_counting_order(motion, tmp_path):
         octavo.evaluate(paired, tmp_path / "frames", against=paired, state=STATE, preprocess="raw")
 
 
+def test_stored_ranges_take_the_options_for_images_without_data(motion, tmp_path):
+    ranges = octavo.calibrate(motion, normal(6, 3, 2, 2), state=STATE)
+    small = octavo.quantize(motion, ranges=ranges, state=STATE, preprocess="raw")
+    small.save(saved := tmp_path / "small.onnx")
+    assert run(saved, tmp_path / "frames", tmp_path)["y"].shape == (12, 3, 2, 2)
+
+
 def test_a_pipeline_keeps_its_own_order_and_must_not_shuffle(motion, tmp_path):
     @pipeline_def(batch_size=4, num_threads=1, seed=1)
     def frames(shuffle):

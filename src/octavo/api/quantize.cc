@@ -64,7 +64,9 @@ std::string asked_preprocessing(std::vector<data::Input> inputs, const data::Opt
       options.fit.empty()) {
     return "";
   }
-  std::erase_if(inputs, [&](const data::Input& input) { return options.set.contains(input.name); });
+  std::erase_if(inputs, [&](const data::Input& input) {
+    return options.set.contains(input.name) || input.carried != data::Input::Carried::No;
+  });
   if (inputs.size() != 1) {
     fail("the options for images need a model with one input, and it has {}; leave them out",
          inputs.size());
