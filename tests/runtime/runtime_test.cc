@@ -45,11 +45,15 @@ ValueId ints(Graph& graph, const std::vector<int64_t>& values) {
 TEST(ArenaLayout, ReusesTheLowestGapThatFits) {
   ArenaLayout layout;
   const size_t first = layout.take(100);
-  EXPECT_EQ(layout.offset(layout.take(1)), 128);
+  layout.take(1);
+  EXPECT_EQ(layout.offsets().back(), 128);
   layout.give_back(first);
-  EXPECT_EQ(layout.offset(layout.take(129)), 192);
-  EXPECT_EQ(layout.offset(layout.take(0)), 0);
-  EXPECT_EQ(layout.offset(layout.take(64)), 64);
+  layout.take(129);
+  EXPECT_EQ(layout.offsets().back(), 192);
+  layout.take(0);
+  EXPECT_EQ(layout.offsets().back(), 0);
+  layout.take(64);
+  EXPECT_EQ(layout.offsets().back(), 64);
   EXPECT_EQ(layout.peak(), 384);
 }
 
@@ -59,9 +63,9 @@ TEST(ArenaLayout, CentresBuffersThatShareMemory) {
   const size_t beside = layout.take(128);
   layout.give_back(first);
   const size_t larger = layout.take(512);
-  EXPECT_EQ(layout.offset(larger), 0);
-  EXPECT_EQ(layout.offset(first), 128);
-  EXPECT_EQ(layout.offset(beside), 512);
+  EXPECT_EQ(layout.offsets()[larger], 0);
+  EXPECT_EQ(layout.offsets()[first], 128);
+  EXPECT_EQ(layout.offsets()[beside], 512);
   EXPECT_EQ(layout.peak(), 640);
 }
 

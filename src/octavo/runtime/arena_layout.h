@@ -25,7 +25,8 @@ class ArenaLayout {
   void give_back(size_t ticket);
 
   // These hold once every buffer has been taken.
-  size_t offset(size_t ticket) const;
+  /// By ticket.
+  std::vector<size_t> offsets() const;
   /// The size that the block must have.
   size_t peak() const { return peak_; }
 
@@ -42,7 +43,7 @@ class ArenaLayout {
   std::vector<Buffer> buffers_;
   std::map<size_t, size_t> taken_;  // From each packed buffer's offset to its end.
   std::vector<size_t> slot_bytes_;
-  std::vector<size_t> free_slots_;  // The latest first.
+  std::multimap<size_t, size_t> free_slots_;  // By their bytes.
   size_t peak_ = 0;
 };
 

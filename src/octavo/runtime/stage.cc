@@ -323,7 +323,8 @@ class StageBuilder {
       layout.give_back(task.scratch_offset);
       tickets.push_back(&task.scratch_offset);
     }
-    for (size_t* ticket : tickets) *ticket = layout.offset(*ticket);
+    const std::vector<size_t> offsets = layout.offsets();
+    for (size_t* ticket : tickets) *ticket = offsets[*ticket];
     return layout.peak();
   }
 
