@@ -6,18 +6,22 @@
 namespace octavo {
 
 ValueId Graph::add_value(std::string name, Fact fact, NodeId producer) {
-  const auto id = static_cast<ValueId>(values_.size());
-  for (int axis = 0; axis < fact.rank(); ++axis) {
-    if (fact.dims[axis].is_unknown()) fact.dims[axis] = Dim::apply("size", id, axis);
+  for (Dim& size : fact.dims) {
+    if (size.is_unknown()) size = Dim::apply("size", symbols_++, 0);
   }
   values_.push_back({std::move(name), std::move(fact), producer});
-  return id;
+  return static_cast<ValueId>(values_.size()) - 1;
 }
 
 ValueId Graph::add_input(std::string name, DType dtype, const Shape& shape,
                          std::vector<std::string> dim_names) {
-  with_context(fmt::format("input '{}'", name), [&] { check_dims(to_dims(shape)); });
-  const ValueId id = add_value(name, {dtype, to_dims(shape)}, kNoNode);
+  Dims dims = to_dims(shape);
+  with_context(fmt::format("input '{}'", name), [&] { check_dims(dims); });
+  // By position, so that an input's sizes are the same in each copy of the graph.
+  for (int axis = 0; axis < std::ssize(dims); ++axis) {
+    if (dims[axis].is_unknown()) dims[axis] = Dim::apply("input", std::ssize(inputs_), axis);
+  }
+  const ValueId id = add_value(name, {dtype, std::move(dims)}, kNoNode);
   dim_names.resize(shape.size());
   inputs_.push_back({std::move(name), id, std::move(dim_names)});
   return id;
@@ -86,7 +90,7 @@ std::vector<std::vector<NodeId>> Graph::consumers() const {
   return lists;
 }
 
-Graph Graph::pruned() const {
+Graph Graph::pruned() && {
   std::vector<bool> needed(values_.size());
   std::vector<bool> kept(nodes_.size());
   for (const Port& port : inputs_) needed[port.value] = true;
@@ -101,34 +105,32 @@ Graph Graph::pruned() const {
   }
 
   Graph result;
-  result.metadata = metadata;
-  // Values keep their ids' order but not the ids, so nodes are inferred again: a symbol made from
-  // an old id could be taken for one made from a new id.
+  result.metadata = std::move(metadata);
+  result.symbols_ = symbols_;
   std::vector<ValueId> new_ids(values_.size());
-  for (const Port& port : inputs_) {
-    const Fact& input = fact(port.value);
-    new_ids[port.value] = result.add_input(port.name, input.dtype, input.shape(), port.dim_names);
+  const auto take = [&](ValueId id, NodeId producer) {
+    new_ids[id] = static_cast<ValueId>(result.values_.size());
+    result.values_.emplace_back(std::move(values_[id])).producer = producer;
+    return new_ids[id];
+  };
+  for (Port& port : inputs_) {
+    values_[port.value].name = port.name;
+    port.value = take(port.value, kNoNode);
   }
-  for (size_t id = 0; id < values_.size(); ++id) {
-    const Value& value = values_[id];
-    if (needed[id] && value.fact.constant) {
-      new_ids[id] = result.add_constant(*value.fact.constant, value.name);
-    }
+  for (ValueId id = 0; id < std::ssize(values_); ++id) {
+    if (needed[id] && values_[id].fact.constant) take(id, kNoNode);
   }
   for (size_t id = 0; id < nodes_.size(); ++id) {
     if (!kept[id]) continue;
-    const Node& node = nodes_[id];
-    std::vector<ValueId> inputs = node.inputs;
-    for (ValueId& input : inputs) input = new_ids[input];
-    const Node& copy = result.add_node(node.op, std::move(inputs), node.name);
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      new_ids[node.outputs[i]] = copy.outputs[i];
-      result.rename(copy.outputs[i], value(node.outputs[i]).name);
-    }
+    const auto producer = static_cast<NodeId>(result.nodes_.size());
+    Node& node = result.nodes_.emplace_back(std::move(nodes_[id]));
+    for (ValueId& input : node.inputs) input = new_ids[input];
+    for (ValueId& output : node.outputs) output = take(output, producer);
   }
-  for (const Port& port : outputs_) {
-    result.add_output(port.name, new_ids[port.value], port.dim_names);
-  }
+  for (Port& port : outputs_) port.value = new_ids[port.value];
+  result.inputs_ = std::move(inputs_);
+  result.outputs_ = std::move(outputs_);
+  *this = {};
   return result;
 }
 

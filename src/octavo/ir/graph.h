@@ -86,8 +86,9 @@ class Graph {
   std::vector<int> use_counts() const;
   /// For each value, the nodes that take it, in order, each once.
   std::vector<std::vector<NodeId>> consumers() const;
-  /// A copy without the nodes and constants that no output or effect needs. Ids change.
-  Graph pruned() const;
+  /// The graph without the nodes and constants that no output or effect needs. Ids change.
+  Graph pruned() &&;
+  Graph pruned() const& { return Graph(*this).pruned(); }
 
   std::vector<TensorInfo> input_infos() const { return infos(inputs_); }
   std::vector<TensorInfo> output_infos() const { return infos(outputs_); }
@@ -103,6 +104,7 @@ class Graph {
   std::deque<Value> values_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
+  int64_t symbols_ = 0;  // How many have been made for unknown sizes.
 };
 
 /// "Conv 'stem'", for messages.

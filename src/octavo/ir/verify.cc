@@ -49,10 +49,14 @@ struct Refusal {
 
 }  // namespace
 
-void verify(const Graph& graph) {
+void verify_ports(const Graph& graph) {
   if (graph.outputs().empty()) fail("the model has no outputs");
   check_port_names(graph.inputs(), "inputs");
   check_port_names(graph.outputs(), "outputs");
+}
+
+void verify(const Graph& graph) {
+  verify_ports(graph);
   for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) check_node(graph, id);
 }
 

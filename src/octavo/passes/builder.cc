@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 
 #include "octavo/base/error.h"
 #include "octavo/ir/nesting.h"
@@ -44,7 +45,7 @@ std::optional<std::vector<Tensor>> fold(const Graph& graph, const Node& node) {
 std::vector<ValueId> Builder::add_all(Op op, std::vector<ValueId> inputs, std::string name) {
   if (name.empty()) name = scope_;
   if (std::holds_alternative<op::Assert>(op) && !inputs.empty() && always_holds(fact(inputs[0]))) {
-    return {constant(Tensor::scalar(true), std::move(name))};
+    return {truth(std::move(name))};
   }
   const Node& node = graph_.add_node(std::move(op), std::move(inputs), std::move(name));
   std::vector<ValueId> outputs = node.outputs;
@@ -81,9 +82,7 @@ ValueId Builder::cast(ValueId x, DType to) {
 }
 
 ValueId Builder::transpose(ValueId x, std::vector<int> permutation) {
-  bool identity = std::ssize(permutation) == fact(x).rank();
-  for (int axis = 0; identity && axis < fact(x).rank(); ++axis)
-    identity = permutation[axis] == axis;
+  const bool identity = std::ranges::equal(permutation, std::views::iota(0, fact(x).rank()));
   return identity ? x : add(op::Transpose{std::move(permutation)}, {x});
 }
 
@@ -133,9 +132,8 @@ Graph GraphCopier::finish() {
   for (const Port& port : source_.outputs()) {
     graph().add_output(port.name, mapped(port.value), port.dim_names);
   }
-  Graph result = graph().pruned();
-  verify(result);
-  return result;
+  verify_ports(graph());
+  return std::move(graph()).pruned();
 }
 
 }  // namespace octavo

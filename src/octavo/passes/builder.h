@@ -30,6 +30,7 @@ class Builder {
   ValueId constant(const Tensor& tensor, std::string name = "");
   /// An int64 vector.
   ValueId ints(const std::vector<int64_t>& values) { return constant(Tensor::vector(values)); }
+  ValueId truth(std::string name = "") { return constant(Tensor::scalar(true), std::move(name)); }
   ValueId scalar(double value, DType dtype = DType::Float32);
 
   ValueId unary(UnaryKind kind, ValueId x, float alpha = 0, float beta = 0);
@@ -64,7 +65,7 @@ class GraphCopier : public Builder {
   /// Adds a node under the old node's names, and maps the old outputs to its own.
   void copy(const Node& old_node, Op op, std::vector<ValueId> new_inputs);
 
-  /// Adds the old graph's outputs, and gives the pruned and verified result.
+  /// Adds the old graph's outputs, and gives the pruned result. Nothing is left in the copier.
   Graph finish();
 
  private:

@@ -138,7 +138,8 @@ class Hoister {
 
 Graph move_data_as_integers(const Graph& graph) {
   // Sinking comes first, so that a pool between different parameters shrinks what is requantized.
-  const Graph sunk = rewrite(graph, kRules);
+  Graph sunk = rewrite(graph, kRules);
+  if (std::ranges::none_of(sunk.nodes(), &Node::is<op::Quantize>)) return sunk;
   return rewrite(Hoister(sunk).run(), kRules);
 }
 

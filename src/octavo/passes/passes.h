@@ -31,7 +31,7 @@ Graph move_data_as_integers(const Graph& graph);
 
 /// For engines: int8 activations become uint8, their zero points raised by 128. Constants and the
 /// graph's own inputs and outputs keep their types.
-Graph make_activations_unsigned(const Graph& graph);
+Graph make_activations_unsigned(Graph graph);
 
 /// The part of the graph between the values with these names. An empty list keeps that end as it
 /// is. Throws InputError, with the nearest names, for one that the graph does not have.

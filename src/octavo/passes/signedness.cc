@@ -25,6 +25,12 @@ class Raiser {
         readers_(source.consumers()),
         twins_(source.values().size()) {}
 
+  bool has_work() const {
+    return std::ranges::any_of(source_.nodes(), [&](const Node& node) {
+      return writes_signed(node) || reads_signed(node);
+    });
+  }
+
   Graph run() {
     for (const Node& node : source_.nodes()) {
       copier_.set_scope(node.name);
@@ -40,17 +46,26 @@ class Raiser {
     Quantization parameters;
   };
 
-  void visit(const Node& node) {
-    const auto* quantize = node.as<op::Quantize>();
+  static bool writes_signed(const Node& node) {
+    return node.is<op::Quantize>() && node.as<op::Quantize>()->dtype == DType::Int8;
+  }
+
+  bool reads_signed(const Node& node) const {
     const auto* dequantize = node.as<op::Dequantize>();
+    return dequantize != nullptr && dequantize->dtype == DType::Int8 && !is_weight(node);
+  }
+
+  void visit(const Node& node) {
     const std::vector<int> operands = moved_operands(node);
     const auto raised = std::ranges::find_if(
         operands, [&](int operand) { return twins_[node.inputs[operand]].has_value(); });
-    if (quantize != nullptr && quantize->dtype == DType::Int8) {
-      add_twin(node, op::Quantize{as_unsigned(*quantize)}, copier_.mapped_inputs(node), *quantize);
-    } else if (dequantize != nullptr && dequantize->dtype == DType::Int8 && !is_weight(node)) {
-      copier_.copy(node, op::Dequantize{as_unsigned(*dequantize)},
-                   {twin_of(node.inputs[0], *dequantize)});
+    if (writes_signed(node)) {
+      const auto& quantize = std::get<op::Quantize>(node.op);
+      add_twin(node, op::Quantize{as_unsigned(quantize)}, copier_.mapped_inputs(node), quantize);
+    } else if (reads_signed(node)) {
+      const auto& dequantize = std::get<op::Dequantize>(node.op);
+      copier_.copy(node, op::Dequantize{as_unsigned(dequantize)},
+                   {twin_of(node.inputs[0], dequantize)});
     } else if (node.is<op::ShapeOf>() && twins_[node.inputs[0]]) {
       copier_.copy(node, node.op, {twin_of(node.inputs[0], {})});
     } else if (raised != operands.end()) {
@@ -133,8 +148,9 @@ Tensor as_unsigned(const Tensor& int8_integers) {
   return result;
 }
 
-Graph make_activations_unsigned(const Graph& graph) {
-  return Raiser(graph, Change::FlipTopBit).run();
+Graph make_activations_unsigned(Graph graph) {
+  Raiser raiser(graph, Change::FlipTopBit);
+  return raiser.has_work() ? raiser.run() : std::move(graph);
 }
 
 Graph make_activations_unsigned_by_quantizing(const Graph& graph) {
