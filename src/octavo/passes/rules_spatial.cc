@@ -9,14 +9,6 @@
 namespace octavo::rules {
 namespace {
 
-int first_spatial_axis(Layout layout) { return layout == Layout::ChannelsFirst ? 2 : 1; }
-
-bool is_padded(const Window& window) {
-  const Shape zeros(window.rank(), 0);
-  return window.padding != Padding::Explicit || window.pads_before != zeros ||
-         window.pads_after != zeros;
-}
-
 /// A way to spell DepthToSpace: the axes of the six-axis view, and how it is transposed.
 struct Shuffle {
   Layout layout;
@@ -66,7 +58,7 @@ std::optional<Op> with_zero_padding(const Node& node, const std::vector<int64_t>
   const auto* pool = node.as<op::Pool>();
   const bool average = pool->kind == op::Pool::Kind::Average;
   if (pool->ceil_mode ||
-      (average ? !pool->count_padding && is_padded(pool->window) : !zero_is_least)) {
+      (average ? !pool->count_padding && !is_unpadded(pool->window) : !zero_is_least)) {
     return {};
   }
   const auto window = padded(pool->window, pool->layout, pads);
@@ -117,7 +109,7 @@ Replacement absorb_quantized_padding(Rewriter& rewriter, const Node& node) {
 
 Replacement pool_as_reduce(Rewriter& rewriter, const Node& node) {
   const auto* pool = node.as<op::Pool>();
-  if (pool == nullptr || is_padded(pool->window)) return {};
+  if (pool == nullptr || !is_unpadded(pool->window)) return {};
   const Window& window = pool->window;
   op::Reduce reduce{pool->kind == op::Pool::Kind::Max ? op::Reduce::Kind::Max
                                                       : op::Reduce::Kind::Mean};

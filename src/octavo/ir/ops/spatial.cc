@@ -22,6 +22,14 @@ Window resolve_padding(const Window& window, const Shape& spatial_sizes) {
   return result;
 }
 
+bool is_unpadded(const Window& window) { return window == without_pads(window); }
+
+Window without_pads(Window window, Padding padding) {
+  window.pads_before = window.pads_after = Shape(window.rank(), 0);
+  window.padding = padding;
+  return window;
+}
+
 namespace inference {
 namespace {
 

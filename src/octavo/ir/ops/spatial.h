@@ -12,6 +12,8 @@ namespace octavo {
 /// [N, spatial..., C]. It has no bearing on the other inputs.
 enum class Layout : uint8_t { ChannelsFirst, ChannelsLast };
 
+constexpr int first_spatial_axis(Layout layout) { return layout == Layout::ChannelsFirst ? 2 : 1; }
+
 enum class Padding : uint8_t {
   Explicit,
   SameUpper,  ///< Enough for ceil(size / stride) outputs, an odd unit going after.
@@ -41,6 +43,10 @@ struct Window {
 
 /// `window` with explicit padding, for a Conv or Pool input of the given spatial sizes.
 Window resolve_padding(const Window& window, const Shape& spatial_sizes);
+
+bool is_unpadded(const Window& window);
+/// With pads of 0, and `padding` for its own.
+Window without_pads(Window window, Padding padding = Padding::Explicit);
 
 namespace op {
 

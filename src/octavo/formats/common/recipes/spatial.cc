@@ -13,8 +13,6 @@ namespace {
 /// Keeps products of a window's numbers far from overflow.
 constexpr int64_t kMaxWindowValue = int64_t{1} << 24;
 
-int first_spatial_axis(Layout layout) { return layout == Layout::ChannelsFirst ? 2 : 1; }
-
 Shape window_list(const Shape& list, int rank, int64_t least, std::string_view what) {
   if (list.empty()) return Shape(rank, least);  // NOLINT(modernize-return-braced-init-list)
   const auto is_absurd = [&](int64_t value) { return value < least || value > kMaxWindowValue; };

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "octavo/formats/onnx/write/scan_outputs.h"
+#include "octavo/formats/onnx/write/windows.h"
 #include "octavo/ir/nesting.h"
 #include "octavo/passes/bodies.h"
 #include "octavo/passes/passes.h"
@@ -201,7 +202,9 @@ Graph in_portable_form(const Graph& graph, bool is_foreign) {
   Graph result = change_bodies(with_scan_outputs(graph), [&](const Graph& body) {
     return in_portable_form(body, is_foreign);
   });
-  result = changes_layout ? convert_layout(result, Layout::ChannelsFirst) : result.pruned();
+  result =
+      changes_layout ? convert_layout(result, Layout::ChannelsFirst) : std::move(result).pruned();
+  result = with_computed_padding(std::move(result));
   if (!is_foreign) return result;
   constexpr auto kDenseRules =
       std::to_array<Rule>({dense_as_convolution, rules::activate_before_reshaping});

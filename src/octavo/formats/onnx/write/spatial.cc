@@ -1,37 +1,12 @@
 #include <algorithm>
-#include <functional>
 
 #include "octavo/base/integer.h"
 #include "octavo/formats/onnx/write/node_writer.h"
+#include "octavo/formats/onnx/write/windows.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::onnx {
 namespace {
-
-bool is_dilated(const Window& window) { return window.dilations != Shape(window.rank(), 1); }
-
-/// ONNX Runtime's automatic padding leaves dilations out, and goes below 0 for a window that is
-/// shorter than its stride.
-bool is_misread(const Window& window) {
-  return is_dilated(window) ||
-         !std::ranges::equal(window.size, window.strides, std::greater_equal());
-}
-
-/// Runtimes differ on automatic padding, so it becomes explicit at fixed sizes. At open ones, it
-/// does so if it would be misread and one padding serves every size.
-Window portable_window(const Window& window, const Fact& x) {
-  const Dims space(x.dims.begin() + 2, x.dims.end());
-  Shape sizes = to_shape(space);
-  // A size of 1 needs the most padding. At the end, others do not reach what they do not need.
-  std::ranges::replace(sizes, kOpen, 1);
-  const Window resolved = resolve_padding(window, sizes);
-  bool serves = all_constant(space) || is_misread(window);
-  for (int axis = 0; axis < window.rank(); ++axis) {
-    serves &=
-        space[axis].is_constant() || window.strides[axis] == 1 || resolved.pads_before[axis] == 0;
-  }
-  return serves ? resolved : window;
-}
 
 AttributeList window_attributes(const Window& window) {
   AttributeList attributes = {{"kernel_shape", window.size}, {"strides", window.strides}};

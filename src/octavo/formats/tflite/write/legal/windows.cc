@@ -4,6 +4,7 @@
 
 #include "octavo/base/integer.h"
 #include "octavo/formats/common/axes.h"
+#include "octavo/formats/common/padding.h"
 #include "octavo/formats/tflite/write/legal/rules.h"
 #include "octavo/passes/query.h"
 #include "octavo/tensor/elements.h"
@@ -13,17 +14,6 @@ namespace {
 
 bool all_are(const Shape& list, int64_t value) {
   return std::ranges::count(list, value) == std::ssize(list);
-}
-
-bool is_unpadded(const Window& window) {
-  return window.padding == Padding::Explicit && all_are(window.pads_before, 0) &&
-         all_are(window.pads_after, 0);
-}
-
-Window without_pads(Window window, Padding padding = Padding::Explicit) {
-  window.pads_before = window.pads_after = Shape(window.rank(), 0);
-  window.padding = padding;
-  return window;
 }
 
 /// The window's axes with these indices. A negative index makes an axis of size 1.
@@ -66,28 +56,6 @@ Window as_reached(const Window& window, Term x, bool ceil_mode = false) {
 /// `window` comes from `as_reached`.
 bool pads_as_same(const Window& window, Term x) {
   return window == as_reached(without_pads(window, Padding::SameUpper), x);
-}
-
-/// x with the window's padding put around it.
-Term with_padding(Term x, const Window& window, Term fill) {
-  if (is_unpadded(window)) return x;
-  Terms before = {x.ints({0})};
-  Terms after = before;
-  for (int axis = 0; axis < window.rank(); ++axis) {
-    if (window.padding == Padding::Explicit) {
-      before.push_back(x.ints({window.pads_before[axis]}));
-      after.push_back(x.ints({window.pads_after[axis]}));
-      continue;
-    }
-    const Term last = x.size(axis + 1) - 1;
-    const Term past_start = last.binary(BinaryKind::Mod, x.ints({window.strides[axis]}));
-    const Term total =
-        (x.ints({window.extent(axis) - 1}) - past_start).binary(BinaryKind::Max, last.like(0));
-    before.push_back((total + (window.padding == Padding::SameLower ? 1 : 0)) / 2);
-    after.push_back(total - before.back());
-  }
-  const Term none = x.ints({0});
-  return x.apply(op::Pad{}, {concat({concat(before), none, concat(after), none}), fill});
 }
 
 /// What the window's element `index` along one axis meets in x, which has its padding already.
