@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "octavo/api/counted.h"
+#include "octavo/base/names.h"
 #include "octavo/base/printable.h"
 #include "terminal.h"
 

@@ -16,7 +16,7 @@ using Code = nb::dlpack::dtype_code;
 constexpr auto kTypeCount = static_cast<int>(DType::Bool) + 1;
 
 /// `key` says which of the user's arrays this is: a name, or a position.
-Tensor to_tensor(nb::handle object, nb::handle key) {
+Tensor elements_of(nb::handle object, nb::handle key) {
   const auto on_host = in_place<Tensor, nb::device::cpu>;
   if (std::optional<Tensor> tensor = on_host(object)) return *tensor;
   const nb::object dense = nb::module_::import_("octavo._arrays").attr("dense_copy")(object, key);
@@ -24,6 +24,15 @@ Tensor to_tensor(nb::handle object, nb::handle key) {
   // What is left is bfloat16, which NumPy can only export as its bits.
   const auto bits = std::make_shared<Tensor>(on_host(dense.attr("view")("uint16")).value());
   return Tensor::borrow(DType::BFloat16, bits->shape(), bits->data(), bits);
+}
+
+/// A mask of 0 and 255 may be viewed as bool.
+Tensor to_tensor(nb::handle object, nb::handle key) {
+  Tensor tensor = elements_of(object, key);
+  if (tensor.dtype() != DType::Bool) return tensor;
+  tensor = tensor.clone();
+  normalize_bools(tensor);
+  return tensor;
 }
 
 }  // namespace

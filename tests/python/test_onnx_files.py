@@ -464,6 +464,37 @@ def test_same_padding_that_onnxruntime_misreads_is_made_explicit(tmp_path, op, w
         assert sqnr(run_onnxruntime(saved, feeds)["y"], expected) > 90
 
 
+@pytest.mark.parametrize("op", ["Conv", "MaxPool", "AveragePool", "counted"])
+@pytest.mark.parametrize(("size", "dilation", "stride"), [(3, 2, 2), (3, 1, 6)])
+@pytest.mark.parametrize("side", ["UPPER", "LOWER"])
+def test_same_padding_that_varies_with_the_size_is_computed(
+    tmp_path, op, size, dilation, stride, side
+):
+    window = {"kernel_shape": [size] * 2, "dilations": [dilation] * 2, "strides": [stride] * 2}
+    if op == "counted":
+        op, window = "AveragePool", {**window, "count_include_pad": 1}
+
+    def save(name, **padding):
+        nodes = [node(op, "x w" if op == "Conv" else "x", "y", **window, **padding)]
+        weights = {"w": normal(3, 2, size, size)}
+        return one_output(tmp_path / name, nodes, [1, 2, "h", "w"], weights, opset=19)
+
+    octavo.load(save("same.onnx", auto_pad=f"SAME_{side}")).save(saved := tmp_path / "saved.onnx")
+    for side_length in range(7, 13):
+        total = max((size - 1) * dilation - (side_length - 1) % stride, 0)
+        before = (total + (side == "LOWER")) // 2
+        oracle = save("p.onnx", pads=[before] * 2 + [total - before] * 2)
+        feeds = {"x": normal(1, 2, side_length, side_length)}
+        assert sqnr(run_onnxruntime(saved, feeds)["y"], run_onnxruntime(oracle, feeds)["y"]) > 90
+
+
+def test_any_byte_but_zero_of_a_bool_array_is_true(tmp_path):
+    ends = [value("x", [3], bool)], [value("y", [3])]
+    path = save_model(tmp_path / "m.onnx", [node("Cast", "x", "y", to=TensorProto.FLOAT)], *ends)
+    mask = np.uint8([0, 2, 255]).view(bool)
+    np.testing.assert_array_equal(octavo.Engine(path).run(mask)["y"], mask.astype(np.float32))
+
+
 def test_long_integer_sums_are_exact(tmp_path):
     random = np.random.default_rng(0)
     x, w = (random.integers(200, 256, shape, np.uint8) for shape in [(3, 5000), (5000, 4)])

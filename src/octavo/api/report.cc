@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "octavo/api/counted.h"
 #include "octavo/api/files.h"
 #include "octavo/api/report_samples.h"
 #include "octavo/api/report_style.h"
 #include "octavo/base/error.h"
 #include "octavo/base/file.h"
+#include "octavo/base/names.h"
 #include "octavo/data/preprocess/recipe.h"
 
 namespace octavo {

@@ -13,16 +13,15 @@
 #include "octavo/formats/numpy/npz_writer.h"
 #include "octavo/quantize/runner.h"
 #include "octavo/quantize/state_carrier.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo {
 namespace {
 
 /// `output` without the rows that come from the repeats that filled up the sample's batch.
 Tensor real_rows(const Tensor& output, const data::Sample& sample) {
-  Shape shape = output.shape();
-  if (shape.empty() || shape.front() != sample.items + sample.repeats) return output;
-  shape.front() = sample.items;
-  return Tensor::borrow(output.dtype(), std::move(shape), output.data());
+  const bool has_rows = output.rank() > 0 && output.shape()[0] == sample.items + sample.repeats;
+  return has_rows ? rows_of(output, 0, sample.items) : output;
 }
 
 /// Makes `total` the shape of an array of that shape with `rows` added.
@@ -136,10 +135,7 @@ std::vector<bool> batched_outputs(const Graph& graph, const data::Sample& sample
 
 /// It shares `batch`.
 Tensor row_of(const Tensor& batch, int64_t row) {
-  const Shape shape(batch.shape().begin() + 1, batch.shape().end());
-  const size_t row_bytes = batch.byte_size() / batch.shape().front();
-  return Tensor::borrow(batch.dtype(), shape, batch.data() + (row * row_bytes),
-                        std::make_shared<Tensor>(batch));
+  return rows_of(batch, row, 1).reshaped({batch.shape().begin() + 1, batch.shape().end()});
 }
 
 }  // namespace

@@ -31,6 +31,10 @@ size_t edits_to_part(std::string_view wanted, std::string_view name) {
 
 }  // namespace
 
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string quoted_names(std::span<const std::string> names) {
   std::string text;
   for (const std::string& name : names) {

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
 
 namespace octavo {
+
+/// For a message: "1 layer" or "2 layers".
+std::string counted(int64_t count, std::string_view noun);
 
 /// For a message: "'a', 'b'".
 std::string quoted_names(std::span<const std::string> names);

@@ -21,15 +21,4 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
   return to_shape(broadcast_dims(to_dims(a), to_dims(b)));
 }
 
-Shape broadcast_strides(const Shape& shape, const Shape& result) {
-  Shape strides(result.size(), 0);
-  int64_t stride = 1;
-  for (size_t back = 1; back <= shape.size(); ++back) {
-    const int64_t size = shape[shape.size() - back];
-    if (size != 1) strides[result.size() - back] = stride;
-    stride *= size;
-  }
-  return strides;
-}
-
 }  // namespace octavo

@@ -9,8 +9,4 @@ namespace octavo {
 Dims broadcast_dims(const Dims& a, const Dims& b);
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 
-/// For each axis of `result`, the distance in elements between neighbours in a dense tensor of
-/// `shape` that is broadcast to it. It is 0 where the tensor has size 1 or lacks the axis.
-Shape broadcast_strides(const Shape& shape, const Shape& result);
-
 }  // namespace octavo

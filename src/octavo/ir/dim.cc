@@ -223,6 +223,10 @@ bool same(const Dims& a, const Dims& b) {
   return std::ranges::equal(a, b, [](const Dim& x, const Dim& y) { return same(x, y); });
 }
 
+bool may_be_same(const Dims& a, const Dims& b) {
+  return std::ranges::equal(a, b, [](const Dim& x, const Dim& y) { return !differ(x, y); });
+}
+
 std::string to_string(const Dims& dims) { return to_string(to_shape(dims)); }
 
 }  // namespace octavo

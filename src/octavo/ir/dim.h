@@ -83,6 +83,8 @@ Dims to_dims(const Shape& shape);
 Shape to_shape(const Dims& dims);
 bool all_constant(const Dims& dims);
 bool same(const Dims& a, const Dims& b);
+/// Whether they have one rank, and no sizes that differ in every call.
+bool may_be_same(const Dims& a, const Dims& b);
 std::string to_string(const Dims& dims);
 
 }  // namespace octavo

@@ -25,12 +25,6 @@ ValueId add_port(Graph& body, const Value& outer, const Shape& shape) {
   return input;
 }
 
-Values output_values(const Graph& graph) {
-  Values values;
-  for (const Port& port : graph.outputs()) values.push_back(port.value);
-  return values;
-}
-
 Values capture_all(BodyBuilder& body, std::span<const ValueId> outer_values) {
   Values values;
   for (const ValueId value : outer_values) values.push_back(body.capture(value));
@@ -115,8 +109,7 @@ Values add_again(Builder& builder, const Node& node, const Values& inputs) {
 BodyBuilder::BodyBuilder(Builder& outer) : outer_(outer) { set_scope(outer.scope()); }
 
 ValueId BodyBuilder::capture(ValueId outer_value) {
-  const auto known = std::ranges::find(known_, outer_value, &std::pair<ValueId, ValueId>::first);
-  if (known != known_.end()) return known->second;
+  if (const auto known = known_.find(outer_value); known != known_.end()) return known->second;
   const Graph& outer = outer_.graph();
   const Value& value = outer.value(outer_value);
   ValueId inner = 0;
@@ -130,7 +123,7 @@ ValueId BodyBuilder::capture(ValueId outer_value) {
     inner = add_port(graph(), value, value.fact.shape());
     captured_.push_back(outer_value);
   }
-  known_.emplace_back(outer_value, inner);
+  known_.emplace(outer_value, inner);
   return inner;
 }
 
@@ -259,6 +252,12 @@ Values add_loop(Builder& outer, ValueId limit, ValueId go, const Values& initial
   }
 }
 
+Values output_values(const Graph& graph) {
+  Values values;
+  for (const Port& port : graph.outputs()) values.push_back(port.value);
+  return values;
+}
+
 std::vector<bool> needed_values(const Graph& graph, std::span<const ValueId> wanted, bool effects) {
   std::vector<bool> needed(graph.values().size());
   for (const ValueId value : wanted) needed[value] = true;
@@ -324,7 +323,7 @@ Graph without_messages(const Graph& graph) {
   GraphCopier copier(graph);
   for (const Node& node : graph.nodes()) {
     if (node.is<op::Assert, op::Print>()) {
-      copier.map(node.output(), copier.constant(Tensor::scalar(true), node.name));
+      copier.map(node.output(), copier.truth(node.name));
     } else {
       copier.copy(node, with_bodies(node.op, without_messages), copier.mapped_inputs(node));
     }

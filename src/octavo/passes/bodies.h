@@ -12,6 +12,7 @@
 
 #include <functional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "octavo/passes/builder.h"
@@ -24,7 +25,6 @@ class BodyBuilder : public Builder {
 
   /// A value of the outer graph, as seen from inside. Constants, quantized or not, stay constants.
   ValueId capture(ValueId outer_value);
-  ValueId truth() { return constant(Tensor::scalar(true)); }
 
   /// For `add_if` and `add_loop`: the body, without the captures that it does not read. The others
   /// are appended to `operands`.
@@ -33,7 +33,7 @@ class BodyBuilder : public Builder {
  private:
   Builder& outer_;
   std::vector<ValueId> captured_;  ///< The outer values behind the last inputs.
-  std::vector<std::pair<ValueId, ValueId>> known_;
+  std::unordered_map<ValueId, ValueId> known_;
 };
 
 /// Adds a branch's nodes, and gives its results.
@@ -72,6 +72,8 @@ std::vector<ValueId> inline_graph(Builder& builder, const Graph& graph,
 std::vector<ValueId> inline_values(Builder& builder, const Graph& graph,
                                    std::span<const ValueId> inputs, std::span<const ValueId> wanted,
                                    bool effects);
+
+std::vector<ValueId> output_values(const Graph& graph);
 
 /// For each value, whether it is one of `wanted`, or needed by them or, with `effects`, by a node
 /// that has any.

@@ -207,9 +207,7 @@ std::optional<Values> settled(GraphCopier& copier, const Node& node,
 
 Graph settle_control_flow(const Graph& graph) {
   const Graph source = specialized(graph);
-  Values outputs;
-  for (const Port& port : source.outputs()) outputs.push_back(port.value);
-  const std::vector<bool> needed = needed_values(source, outputs, true);
+  const std::vector<bool> needed = needed_values(source, output_values(source), true);
   GraphCopier copier(source);
   for (const Node& node : source.nodes()) {
     const auto first_new = std::ssize(copier.graph().values());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "octavo/reference/reference.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo {
@@ -31,6 +32,12 @@ bool is_filled_with(const Graph& graph, ValueId value, double number) {
 bool is_quantized_constant(const Graph& graph, ValueId value) {
   const Node* node = graph.produced_by<op::Dequantize>(value);
   return node != nullptr && graph.constant(node->inputs[0]) != nullptr;
+}
+
+Tensor stored_constant(const Graph& graph, ValueId value) {
+  const Node* dequantize = graph.produced_by<op::Dequantize>(value);
+  if (dequantize == nullptr) return *graph.constant(value);
+  return reference::evaluate(dequantize->op, {graph.constant(dequantize->inputs[0]), 1}).front();
 }
 
 int output_axis(const Node& layer, int rank) {

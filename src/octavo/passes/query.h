@@ -40,6 +40,9 @@ inline bool is_stored(const Graph& graph, ValueId value) {
   return graph.constant(value) != nullptr || is_quantized_constant(graph, value);
 }
 
+/// The elements of such a value, if need be dequantized.
+Tensor stored_constant(const Graph& graph, ValueId value);
+
 /// The axis along which a layer's output channels run in its weights, which have `rank` axes.
 int output_axis(const Node& layer, int rank);
 

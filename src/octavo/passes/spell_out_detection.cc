@@ -251,8 +251,7 @@ struct BinSampler {
       return Iteration{body.truth(), {g.of(join, carried[0], next)}};
     };
     const ValueId limit = f.builder().cast(others, DType::Int64);
-    return add_loop(f.builder(), limit, f.builder().constant(Tensor::scalar(true)), {first},
-                    join_next)[0];
+    return add_loop(f.builder(), limit, f.builder().truth(), {first}, join_next)[0];
   }
 };
 

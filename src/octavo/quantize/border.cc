@@ -222,7 +222,7 @@ Graph with_faces(const Graph& graph, Io inputs, Io outputs, Change change) {
         port.name, convert(result, copier.mapped(port.value), face.before, face.after, port.name),
         port.dim_names);
   }
-  return result.pruned();
+  return std::move(result).pruned();
 }
 
 }  // namespace
@@ -259,7 +259,7 @@ Graph with_ports(const Graph& graph, std::span<const TensorInfo> inputs,
   for (const Node& node : graph.nodes()) copier.copy(node);
   for (const Port& port : outputs)
     result.add_output(port.name, copier.mapped(port.value), port.dim_names);
-  return result.pruned();
+  return std::move(result).pruned();
 }
 
 DType type_of(Io io) {

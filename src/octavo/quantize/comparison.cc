@@ -35,11 +35,6 @@ std::vector<size_t> match_ports(std::span<const TensorInfo> ports,
   return matches;
 }
 
-bool may_be_equal(const Shape& a, const Shape& b) {
-  return std::ranges::equal(
-      a, b, [](int64_t x, int64_t y) { return x == y || x == kOpen || y == kOpen; });
-}
-
 /// An output of the model's plan, and the output of the reference's that it should equal.
 struct Pair {
   OutputQuality quality;
@@ -54,7 +49,7 @@ bool can_guide(const Subject& model, const Subject& reference) {
   return std::ranges::equal(model.taps.choices, reference.taps.choices, [&](size_t a, size_t b) {
     const TensorInfo& ours = model.plan.outputs()[a];
     const TensorInfo& theirs = reference.plan.outputs()[b];
-    return ours.dtype == theirs.dtype && may_be_equal(ours.shape, theirs.shape);
+    return ours.dtype == theirs.dtype && may_be_same(to_dims(ours.shape), to_dims(theirs.shape));
   });
 }
 
@@ -64,7 +59,7 @@ std::vector<Pair> pair_taps(const Subject& model, const Subject& reference,
   const std::vector<TensorInfo>& theirs = reference.plan.outputs();
 
   const auto fit = [&](const Tap& actual, const Tap& expected) {
-    return may_be_equal(ours[actual.index].shape, theirs[expected.index].shape) &&
+    return may_be_same(to_dims(ours[actual.index].shape), to_dims(theirs[expected.index].shape)) &&
            actual.part.empty() == expected.part.empty() && actual.is_of_body == expected.is_of_body;
   };
   std::vector<Pair> pairs;

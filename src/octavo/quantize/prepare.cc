@@ -28,7 +28,7 @@ using B = BinaryKind;
 /// Dequantize(c) -> its values
 Replacement expand_constant(Rewriter& rewriter, const Node& node) {
   if (!is_quantized_constant(rewriter.graph(), node.output())) return {};
-  return rewriter.constant(dequantized_constant(rewriter.graph(), node));
+  return rewriter.constant(stored_constant(rewriter.graph(), node.output()));
 }
 
 /// The graph with float weights wherever there is something to calibrate.

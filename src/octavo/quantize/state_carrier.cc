@@ -186,8 +186,7 @@ void StateCarrier::keep(std::span<const Tensor> outputs) {
 }
 
 void require_fitting_state(const TensorInfo& output, const TensorInfo& input) {
-  const auto may_equal = [](const Dim& a, const Dim& b) { return !differ(a, b); };
-  if (std::ranges::equal(to_dims(output.shape), to_dims(input.shape), may_equal)) return;
+  if (may_be_same(to_dims(output.shape), to_dims(input.shape))) return;
   fail(
       "output '{0}' is {2}, and input '{1}', which takes it as the state, is {3}; check the pair. "
       "A state may grow only where its input's size is open",

@@ -257,7 +257,7 @@ Graph guided(const Graph& graph, const Taps& taps) {
     copier.graph().add_output(
         port.name, wanted.contains(index) ? copier.mapped(port.value) : copier.scalar(0));
   }
-  return copier.graph().pruned();
+  return std::move(copier.graph()).pruned();
 }
 
 }  // namespace octavo::quantizer

@@ -73,11 +73,6 @@ std::vector<bool> trained_nodes(const Graph& graph) {
   return trained;
 }
 
-Tensor dequantized_constant(const Graph& graph, const Node& dequantize) {
-  return reference::evaluate(dequantize.op, std::array{*graph.constant(dequantize.inputs[0])})
-      .front();
-}
-
 Graph with_untrained_weights_in_float(const Graph& graph) {
   const std::vector<bool> trained = trained_nodes(graph);
   GraphCopier copier(graph);
@@ -87,7 +82,7 @@ Graph with_untrained_weights_in_float(const Graph& graph) {
     for (size_t i = 0; !trained[id] && i < inputs.size(); ++i) {
       if (!is_quantized_constant(graph, node.inputs[i])) continue;
       const Node& stored = *graph.producer(node.inputs[i]);
-      inputs[i] = copier.constant(dequantized_constant(graph, stored), stored.name);
+      inputs[i] = copier.constant(stored_constant(graph, node.inputs[i]), stored.name);
     }
     copier.copy(node, node.op, std::move(inputs));
   }

@@ -14,9 +14,6 @@ const Node* first_with_scale(const Graph& graph);
 /// For each node: whether it has all the scales that it needs, so that calibration leaves it alone.
 std::vector<bool> trained_nodes(const Graph& graph);
 
-/// The result of a Dequantize of a constant.
-Tensor dequantized_constant(const Graph& graph, const Node& dequantize);
-
 /// The graph with float weights for each node that is not trained.
 Graph with_untrained_weights_in_float(const Graph& graph);
 

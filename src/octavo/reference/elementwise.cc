@@ -2,10 +2,10 @@
 #include <cmath>
 #include <numbers>
 
-#include "octavo/ir/broadcast.h"
 #include "octavo/reference/arithmetic.h"
 #include "octavo/reference/compute.h"
 #include "octavo/reference/strided.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo::reference {
 namespace {

@@ -1,7 +1,7 @@
-#include "octavo/ir/broadcast.h"
 #include "octavo/reference/arithmetic.h"
 #include "octavo/reference/compute.h"
 #include "octavo/reference/strided.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo::reference {
 

@@ -68,4 +68,37 @@ Shape strides_of(std::span<const int64_t> shape) {
   return strides;
 }
 
+Shape broadcast_strides(const Shape& shape, const Shape& result) {
+  Shape strides(result.size(), 0);
+  int64_t stride = 1;
+  for (size_t back = 1; back <= shape.size(); ++back) {
+    const int64_t size = shape[shape.size() - back];
+    if (size != 1) strides[result.size() - back] = stride;
+    stride *= size;
+  }
+  return strides;
+}
+
+Tensor rows_of(const Tensor& tensor, int64_t first, int64_t count) {
+  Shape shape = tensor.shape();
+  const size_t row_bytes = element_count(std::span(shape).subspan(1)) * size_of(tensor.dtype());
+  shape[0] = count;
+  return Tensor::borrow(tensor.dtype(), std::move(shape), tensor.data() + (first * row_bytes),
+                        std::make_shared<Tensor>(tensor));
+}
+
+void fill_with(const std::byte* pattern, size_t unit, std::byte* into, size_t bytes) {
+  std::copy_n(pattern, std::min(unit, bytes), into);
+  for (size_t done = unit; done < bytes; done *= 2) {
+    std::copy_n(into, std::min(done, bytes - done), into + done);
+  }
+}
+
+void normalize_bools(Tensor& tensor) {
+  if (tensor.dtype() != DType::Bool) return;
+  for (std::byte& element : std::span(tensor.data(), tensor.byte_size())) {
+    element = std::min(element, std::byte{1});
+  }
+}
+
 }  // namespace octavo

@@ -57,4 +57,23 @@ std::vector<T> to_vector(const Tensor& tensor) {
 /// The distance in elements between neighbours along each axis of a dense tensor.
 Shape strides_of(std::span<const int64_t> shape);
 
+/// For each axis of `result`, the distance in elements between neighbours in a dense tensor of
+/// `shape` that is broadcast to it. It is 0 where the tensor has size 1 or lacks the axis.
+Shape broadcast_strides(const Shape& shape, const Shape& result);
+
+/// `count` indices of the first axis from `first` on. It shares the elements, and keeps them alive.
+Tensor rows_of(const Tensor& tensor, int64_t first, int64_t count);
+
+/// Repeats the `unit` bytes at `pattern` over the `bytes` at `into`, a multiple of them.
+void fill_with(const std::byte* pattern, size_t unit, std::byte* into, size_t bytes);
+
+/// Makes each element of a bool tensor 0 or 1, which is all that C++ allows. To files and to NumPy,
+/// any other byte is true.
+void normalize_bools(Tensor& tensor);
+
+/// Whether float16 holds this magnitude with its full precision.
+constexpr bool is_normal_half(float magnitude) {
+  return magnitude >= 0x1p-14F && magnitude <= 65504;
+}
+
 }  // namespace octavo

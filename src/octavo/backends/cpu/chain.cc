@@ -56,12 +56,6 @@ bool is_elementwise(const Node& node) {
   return node.is<op::Unary, op::Binary, op::Select, op::Cast, op::Quantize, op::Dequantize>();
 }
 
-Tensor stored_constant(const Graph& graph, ValueId value) {
-  const Node* dequantize = graph.produced_by<op::Dequantize>(value);
-  if (dequantize == nullptr) return *graph.constant(value);
-  return reference::evaluate(dequantize->op, {graph.constant(dequantize->inputs[0]), 1}).front();
-}
-
 std::optional<Tensor> scalar_constant(const Graph& graph, ValueId value) {
   const Node* dequantize = graph.produced_by<op::Dequantize>(value);
   const Tensor* tensor = graph.constant(dequantize != nullptr ? dequantize->inputs[0] : value);

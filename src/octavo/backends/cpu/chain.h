@@ -12,9 +12,6 @@ namespace octavo::cpu {
 
 bool is_elementwise(const Node& node);
 
-/// The elements of a constant, or of a Dequantize of one.
-Tensor stored_constant(const Graph& graph, ValueId value);
-
 /// The one element of a constant, if need be dequantized.
 std::optional<Tensor> scalar_constant(const Graph& graph, ValueId value);
 

@@ -4,10 +4,10 @@
 #include "octavo/backends/cpu/launch_tactic.h"
 #include "octavo/backends/cpu/layer_weights.h"
 #include "octavo/backends/cpu/windows.h"
-#include "octavo/ir/broadcast.h"
 #include "octavo/kernels/cpu/layers/batched_matmul.h"
 #include "octavo/kernels/cpu/layers/tactics.h"
 #include "octavo/kernels/cpu/layers/transposed_convolution.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "octavo/ir/broadcast.h"
+#include "octavo/passes/axes.h"
 #include "octavo/passes/query.h"
 #include "octavo/tensor/elements.h"
 
@@ -11,9 +11,7 @@ namespace octavo::cpu {
 bool is_view(const Graph& graph, const Node& node) {
   const auto* transpose = node.as<op::Transpose>();
   if (transpose == nullptr) return is_reshaping(node);
-  std::vector<int> moved = transpose->permutation;
-  std::erase_if(moved, [&](int axis) { return graph.fact(node.inputs[0]).dims[axis].is(1); });
-  return std::ranges::is_sorted(moved);
+  return keeps_order(graph.fact(node.inputs[0]).dims, transpose->permutation);
 }
 
 void narrow(Shape& box, View& view, int axis, const op::SliceRange& range) {

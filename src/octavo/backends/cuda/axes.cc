@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "octavo/base/error.h"
-#include "octavo/ir/broadcast.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo::cuda {
 

@@ -121,14 +121,12 @@ class Halver {
 
   /// Rounds a layer's weights and bias, unless that would lose more than the last bits.
   bool round_constants(const Node& layer) {
-    // The least normal float16, and the largest.
-    constexpr float kLeast = 6.104e-5F;
-    constexpr float kMost = 65504;
     std::vector<std::pair<ValueId, Tensor>> rounded;
     for (size_t i = computed_operands(layer); i < layer.inputs.size(); ++i) {
-      const Tensor floats = cpu::stored_constant(source_, layer.inputs[i]);
+      const Tensor floats = stored_constant(source_, layer.inputs[i]);
       const float largest = largest_magnitude(floats.values<float>());
-      if (largest > kMost || (i == 1 && largest > 0 && largest < kLeast)) return false;
+      const bool may_vanish = largest == 0 || (i > 1 && largest < 1);  // A bias may.
+      if (!may_vanish && !is_normal_half(largest)) return false;
       rounded.emplace_back(layer.inputs[i], rounded_to_half(floats));
     }
     for (const auto& [value, tensor] : rounded) {

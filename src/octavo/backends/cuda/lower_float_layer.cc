@@ -9,7 +9,6 @@
 #include "octavo/backends/cuda/half.h"
 #include "octavo/backends/cuda/lowering.h"
 #include "octavo/base/integer.h"
-#include "octavo/ir/broadcast.h"
 #include "octavo/kernels/cpu/layers/transposed_convolution.h"
 #include "octavo/tensor/elements.h"
 

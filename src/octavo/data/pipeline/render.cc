@@ -142,13 +142,6 @@ Tensor render(const ImagePlan& plan) {
   return result;
 }
 
-void fill_with(const std::byte* pattern, size_t unit, std::byte* into, size_t bytes) {
-  std::copy_n(pattern, std::min(unit, bytes), into);
-  for (size_t done = unit; done < bytes; done *= 2) {
-    std::copy_n(into, std::min(done, bytes - done), into + done);
-  }
-}
-
 Tensor round_to(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype || !is_integer(dtype)) return cast(tensor, dtype);
   Tensor whole = cast(tensor, DType::Float64).clone();

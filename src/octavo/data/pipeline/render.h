@@ -28,9 +28,6 @@ Reading read_source(const ImagePlan& plan);
 void render(const ImagePlan& plan, std::byte* into);
 Tensor render(const ImagePlan& plan);
 
-/// Repeats the `unit` bytes at `pattern` over the `bytes` at `into`, a multiple of them.
-void fill_with(const std::byte* pattern, size_t unit, std::byte* into, size_t bytes);
-
 /// The same values in another type; for an integer one they are rounded to even, and saturate.
 Tensor round_to(const Tensor& tensor, DType dtype);
 

@@ -41,9 +41,7 @@ Tensor fixed_value(const Input& input, const std::string& text) {
 
 Tensor filled(const Tensor& scalar, const Shape& shape) {
   Tensor tensor(scalar.dtype(), shape);
-  for (size_t at = 0; at < tensor.byte_size(); at += scalar.byte_size()) {
-    std::copy_n(scalar.data(), scalar.byte_size(), tensor.data() + at);
-  }
+  fill_with(scalar.data(), scalar.byte_size(), tensor.data(), tensor.byte_size());
   return tensor;
 }
 

@@ -9,6 +9,7 @@
 #include "octavo/data/readers/files.h"
 #include "octavo/data/sources/labels.h"
 #include "octavo/formats/numpy/npz_reader.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo::data {
 namespace {
@@ -20,9 +21,7 @@ Column column_of(const numpy::Array& array) {
 
 Column column_of(const Tensor& tensor) {
   const auto rows = [tensor](int64_t first, int64_t count) {
-    Shape shape = tensor.shape();
-    const size_t row_bytes = tensor.byte_size() / std::exchange(shape[0], count);
-    return Tensor::borrow(tensor.dtype(), shape, tensor.data() + (first * row_bytes)).clone();
+    return rows_of(tensor, first, count).clone();
   };
   return {tensor.dtype(), tensor.shape(), [tensor] { return tensor; }, rows};
 }

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "octavo/tensor.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo {
 
@@ -16,8 +16,5 @@ inline float largest_finite(const Tensor& floats) {
   }
   return largest;
 }
-
-/// Whether float16 holds this magnitude with its full precision.
-inline bool is_normal_half(float magnitude) { return magnitude >= 0x1p-14F && magnitude <= 65504; }
 
 }  // namespace octavo

@@ -81,12 +81,7 @@ Tensor Array::read_part(int64_t first, Shape shape) const {
     read_bytes_(start_ + (first * row_bytes), {part.data(), part.byte_size()});
   }
   if (header_.big_endian) reverse_each_element(part);
-  if (dtype() == DType::Bool) {
-    // To NumPy any byte but 0 is true, and to C++ only 1.
-    for (std::byte& flag : std::span(part.data(), part.byte_size())) {
-      flag = std::min(flag, std::byte{1});
-    }
-  }
+  normalize_bools(part);
   return part;
 }
 

@@ -11,6 +11,7 @@
 #include "octavo/formats/tensorflow/files.h"
 #include "octavo/formats/tensorflow/sorted_table.h"
 #include "octavo/formats/tensorflow/tensors.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo::tensorflow {
 namespace {

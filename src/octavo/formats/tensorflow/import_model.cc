@@ -166,7 +166,7 @@ class Reading {
       builder_.set_scope(outputs[i].name + "/narrowed");
       builder_.graph().add_output(outputs[i].name, bindings[i].term().cast(dtype).id());
     }
-    Graph result = builder_.graph().pruned();
+    Graph result = std::move(builder_.graph()).pruned();
     verify(result);
     return result;
   }

@@ -6,6 +6,7 @@
 
 #include "octavo/base/error.h"
 #include "octavo/base/file.h"
+#include "octavo/tensor/elements.h"
 
 namespace octavo::tensorflow {
 namespace {
@@ -120,13 +121,6 @@ DType dtype_of_code(int64_t code) { return type_row(code).dtype; }
 std::optional<DType> find_dtype(int64_t code) {
   const TypeRow* row = find_row(code);
   return row == nullptr ? std::nullopt : std::optional(row->dtype);
-}
-
-void normalize_bools(Tensor& tensor) {
-  if (tensor.dtype() != DType::Bool) return;
-  for (std::byte& element : std::span(tensor.data(), tensor.byte_size())) {
-    element = std::min(element, std::byte{1});
-  }
 }
 
 Shape shape_of_tensor(std::string_view message) { return parse_header(message).shape; }

@@ -12,9 +12,6 @@ namespace octavo::tensorflow {
 DType dtype_of_code(int64_t code);
 std::optional<DType> find_dtype(int64_t code);
 
-/// Makes every true element of a bool tensor that was filled from a file 1.
-void normalize_bools(Tensor& tensor);
-
 Shape shape_of_tensor(std::string_view message);
 
 /// Decodes the TensorProtos of one model.

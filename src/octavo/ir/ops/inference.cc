@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "octavo/base/names.h"
+
 namespace octavo::inference {
 namespace {
 
@@ -24,8 +26,7 @@ const Fact& Inputs::expect(size_t least, size_t most) const {
   if (size() < least || size() > most) {
     const std::string_view bound = size() < least ? "at least " : "at most ";
     const size_t count = size() < least ? least : most;
-    fail("expected {}{} input{}, found {}", least == most ? "" : bound, count,
-         count == 1 ? "" : "s", size());
+    fail("expected {}{}, found {}", least == most ? "" : bound, counted(count, "input"), size());
   }
   return *facts_.front();
 }
@@ -57,8 +58,7 @@ void expect_least_rank(const Fact& fact, int rank, std::string_view what) {
 }
 
 void expect_tensor(const Fact& fact, DType dtype, const Dims& dims, std::string_view what) {
-  const auto could_match = [](const Dim& a, const Dim& b) { return !differ(a, b); };
-  if (fact.dtype != dtype || !std::ranges::equal(fact.dims, dims, could_match)) {
+  if (fact.dtype != dtype || !may_be_same(fact.dims, dims)) {
     fail("{} must be {}, found {}", what, to_string(Fact{dtype, dims}), to_string(fact));
   }
 }

@@ -10,16 +10,6 @@ namespace {
 
 constexpr int64_t kBlockBytes = 4096;
 
-/// The strides in bytes with which a dense tensor is read when it is broadcast to `rank` axes.
-Shape broadcast_strides(const Shape& shape, size_t rank, DType dtype) {
-  Shape strides = strides_of(shape);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    strides[axis] *= shape[axis] == 1 ? 0 : static_cast<int64_t>(size_of(dtype));
-  }
-  strides.insert(strides.begin(), rank - shape.size(), 0);
-  return strides;
-}
-
 /// Drops axes of size 1, and merges neighbours that every operand walks as one.
 void collapse(Shape& shape, const std::vector<Shape*>& operands) {
   for (auto axis = std::ssize(shape) - 1; axis >= 0; --axis) {
@@ -81,7 +71,8 @@ ProgramLoop::ProgramLoop(Isa isa, Program program, std::span<const Shape> inputs
     const Program::Term& term = program_.terms_[i];
     if (term.operation.compute) continue;
     const Shape& own = term.constant ? term.constant->shape() : inputs[term.input];
-    slots_[i].strides = broadcast_strides(own, shape.size(), term.operation.result);
+    slots_[i].strides = broadcast_strides(own, shape);
+    for (int64_t& stride : slots_[i].strides) stride *= size_of(term.operation.result);
     operands.push_back(&slots_[i].strides);
   }
   collapse(shape_, operands);

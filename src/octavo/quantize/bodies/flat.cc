@@ -42,7 +42,7 @@ class Flattener {
     for (size_t i = 0; i < outputs.size(); ++i) {
       flat_.add_output(graph.outputs()[i].name, outputs[i], graph.outputs()[i].dim_names);
     }
-    return flat_.pruned();
+    return std::move(flat_).pruned();
   }
 
  private:

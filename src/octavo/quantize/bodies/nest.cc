@@ -172,7 +172,7 @@ Graph nested(Graph flat) {
   for (const Port& port : flat.outputs()) {
     nester.graph().add_output(port.name, nester.mapped(port.value), port.dim_names);
   }
-  return nester.graph().pruned();
+  return std::move(nester.graph()).pruned();
 }
 
 Graph body_as_model(const Graph& flat, const Bodies& bodies, int body,
@@ -181,7 +181,7 @@ Graph body_as_model(const Graph& flat, const Bodies& bodies, int body,
   nester.take(bodies.inputs(body));
   nester.add_nodes();
   for (const ValueId value : outputs) nester.give(nester.mapped(value), flat.value(value).name);
-  return nester.graph().pruned();
+  return std::move(nester.graph()).pruned();
 }
 
 }  // namespace octavo::quantizer

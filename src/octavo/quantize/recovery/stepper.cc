@@ -136,7 +136,7 @@ Graph Stepper::graph_of(const Segment& segment, const Values& example) const {
   for (const ValueId value : segment.outputs) {
     builder.graph().add_output(std::to_string(value), copies.at(value));
   }
-  return builder.graph().pruned();
+  return std::move(builder.graph()).pruned();
 }
 
 void Stepper::run(const Segment& segment, const std::vector<int64_t>& members, ThreadPool& pool) {

@@ -3,7 +3,6 @@
 #include "octavo/ir/nesting.h"
 #include "octavo/passes/query.h"
 #include "octavo/quantize/rounding_copier.h"
-#include "octavo/quantize/trained.h"
 
 namespace octavo::quantizer {
 namespace {
@@ -60,7 +59,7 @@ Graph with_weights_quantized_in_graph(const Graph& graph) {
       continue;
     }
     const ValueId floats =
-        copier.constant(dequantized_constant(graph, node), node.name + "_rounded");
+        copier.constant(stored_constant(graph, node.output()), node.name + "_rounded");
     // The copier itself would fold it.
     const ValueId quantized = copier.graph().add(op::Quantize{*node.as<op::Dequantize>()}, {floats},
                                                  graph.value(node.inputs[0]).name);

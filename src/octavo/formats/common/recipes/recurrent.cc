@@ -67,7 +67,7 @@ Terms looped(Term sequence, const Terms& states, const RecurrentStep& step, cons
     return result;
   };
   const std::vector<ValueId> ids =
-      add_loop(outer, steps.scalar().id(), outer.constant(Tensor::scalar(true)), first, write);
+      add_loop(outer, steps.scalar().id(), outer.truth(), first, write);
 
   // A loop forgets an open batch size, and has none to give without a step.
   outer.set_scope(how.name + "sequence");

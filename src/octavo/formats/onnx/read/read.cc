@@ -97,7 +97,7 @@ Graph import_model(const ModelMessage& model, const std::filesystem::path& path,
     with_context(fmt::format("output '{}'", output.name),
                  [&] { add_output(output, outputs[i], builder); });
   }
-  Graph graph = rows_from_appends(builder.graph().pruned());
+  Graph graph = rows_from_appends(std::move(builder.graph()).pruned());
   verify(graph);
   if (options.data_files != nullptr) add_data_files(model, path, *options.data_files);
   return graph;

@@ -163,11 +163,7 @@ Tensor decode_dense(std::string_view bytes, const fs::path& model) {
     tensor = message.varints.empty() ? from_raw(dtype, message, is_mapped)
                                      : from_varints(dtype, message, is_mapped);
   }
-  if (dtype == DType::Bool) {
-    for (std::byte& value : std::span(tensor.data(), tensor.byte_size())) {
-      value = std::min(value, std::byte{1});
-    }
-  }
+  normalize_bools(tensor);
   return tensor;
 }
 

@@ -155,7 +155,7 @@ Graph import_entry(const ModelFile& file, const Entry& entry, const PinnedShapes
     }
     builder.graph().add_output(output.name, value.id());
   }
-  return builder.graph().pruned();
+  return std::move(builder.graph()).pruned();
 }
 
 /// Converters leave a batch open even where a reshape to fixed sizes allows only one value for it.

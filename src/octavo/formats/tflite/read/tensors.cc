@@ -57,14 +57,14 @@ Tensor read_elements(std::string_view bytes, const fb::TensorDef& tensor, int64_
     fail("{} elements of {} take {} bytes, found {}", count, fb::EnumNameElementType(tensor.type()),
          needed, bytes.size());
   }
-  // Any byte but 0 is true.
-  Tensor elements(dtype == DType::Bool ? DType::UInt8 : dtype, {count});
+  Tensor elements(dtype, {count});
   if (packing) {
     unpack(bytes, *packing, elements);
   } else if (count > 0) {
     std::memcpy(elements.data(), bytes.data(), elements.byte_size());
   }
   MappedFile::evict(bytes);
+  normalize_bools(elements);
   return cast(elements, widened(dtype));
 }
 

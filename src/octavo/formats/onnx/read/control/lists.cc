@@ -148,8 +148,7 @@ Terms join_each(Term count, const std::function<Terms(BodyBuilder&, Term index)>
     return iteration;
   };
   Terms results;
-  for (const ValueId id :
-       add_loop(builder, count.id(), builder.constant(Tensor::scalar(true)), {}, write)) {
+  for (const ValueId id : add_loop(builder, count.id(), builder.truth(), {}, write)) {
     results.emplace_back(builder, id);
   }
   return results;

@@ -14,7 +14,7 @@ using Step = std::function<Results(BodyBuilder& body, Term iteration, const Resu
 
 struct ListsGrew : std::exception {};
 
-Term truth(Builder& builder) { return {builder, builder.constant(Tensor::scalar(true))}; }
+Term truth(Builder& builder) { return {builder, builder.truth()}; }
 
 /// Makes `next` be held like `current`, or else gives the type that both need.
 std::optional<ListType> hold_alike(BodyBuilder& body, const Binding& current, Binding& next) {

@@ -93,8 +93,7 @@ Term row(Term x, int axis, int64_t index) {
 
 void require_shape(Term x, std::string_view what, const Dims& expected) {
   const Dims& found = x.fact().dims;
-  const auto may_equal = [](const Dim& a, const Dim& b) { return !differ(a, b); };
-  if (std::ranges::equal(found, expected, may_equal)) return;
+  if (may_be_same(found, expected)) return;
   fail("expected the shape {} for {}, found {}", to_string(expected), what, to_string(found));
 }
 

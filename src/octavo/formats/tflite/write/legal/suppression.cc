@@ -91,7 +91,7 @@ Term suppress_each_list(const op::NonMaxSuppression& op, Terms operands) {
     return Iteration{body.truth(), {}, {rows_of(inside, Term(body, list)).id()}};
   };
   Builder& outer = scores.builder();
-  const ValueId go = outer.constant(Tensor::scalar(true));
+  const ValueId go = outer.truth();
   return Term(outer, add_loop(outer, lists.id(), go, {}, write)[0]).cast(DType::Int64);
 }
 

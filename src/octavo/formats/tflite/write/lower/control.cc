@@ -59,7 +59,7 @@ class Arguments {
       const size_t position = builder.graph().outputs().size();
       builder.graph().add_output(fmt::format("{}/{}/output_{}", name_, role, position), result);
     }
-    return builder.graph().pruned();
+    return std::move(builder.graph()).pruned();
   }
 
  private:
