@@ -6,6 +6,7 @@
 #include <array>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "octavo/base/error.h"
 #include "octavo/base/integer.h"
@@ -225,6 +226,14 @@ bool same(const Dims& a, const Dims& b) {
 
 bool may_be_same(const Dims& a, const Dims& b) {
   return std::ranges::equal(a, b, [](const Dim& x, const Dim& y) { return !differ(x, y); });
+}
+
+bool keeps_order(const Dims& dims, std::span<const int> permutation) {
+  int last = -1;
+  for (const int axis : permutation) {
+    if (!dims[axis].is(1) && std::exchange(last, axis) > axis) return false;
+  }
+  return true;
 }
 
 std::string to_string(const Dims& dims) { return to_string(to_shape(dims)); }

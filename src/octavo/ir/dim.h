@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -85,6 +85,9 @@ bool all_constant(const Dims& dims);
 bool same(const Dims& a, const Dims& b);
 /// Whether they have one rank, and no sizes that differ in every call.
 bool may_be_same(const Dims& a, const Dims& b);
+/// Whether transposing a tensor of `dims` leaves its elements in their order, since only axes of
+/// size 1 move.
+bool keeps_order(const Dims& dims, std::span<const int> permutation);
 std::string to_string(const Dims& dims);
 
 }  // namespace octavo

@@ -64,12 +64,6 @@ Permutation inverse(const Permutation& permutation) {
   return result;
 }
 
-bool keeps_order(const Dims& dims, const Permutation& permutation) {
-  Permutation moved = permutation;
-  std::erase_if(moved, [&](int axis) { return dims[axis].is(1); });
-  return std::ranges::is_sorted(moved);
-}
-
 std::vector<AxisGroup> group_axes(const Dims& from, const Dims& to) {
   Side from_side{from};
   Side to_side{to};

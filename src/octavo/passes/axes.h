@@ -24,10 +24,6 @@ std::vector<T> permuted(const std::vector<T>& items, const Permutation& permutat
   return result;
 }
 
-/// Whether transposing a tensor of `dims` leaves its elements in their order, since only axes of
-/// size 1 move.
-bool keeps_order(const Dims& dims, const Permutation& permutation);
-
 /// Neighbouring axes of a reshape's input, and those of its output that hold the same elements.
 struct AxisGroup {
   std::vector<int> from;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "octavo/ir/dim.h"
 #include "octavo/tensor/elements.h"
 
 namespace octavo::reference {
@@ -67,7 +68,6 @@ Tensor read_block(const Tensor& x, const View& source, const Shape& shape) {
 }
 
 Tensor transposed(const Tensor& x, const std::vector<int>& permutation) {
-  if (std::ranges::is_sorted(permutation)) return x;
   const Shape strides = strides_of(x.shape());
   Shape shape;
   View source;
@@ -75,6 +75,8 @@ Tensor transposed(const Tensor& x, const std::vector<int>& permutation) {
     shape.push_back(x.shape()[axis]);
     source.strides.push_back(strides[axis]);
   }
+  // As for the weights of a 1x1 convolution, which are most of a mobile network's.
+  if (keeps_order(to_dims(x.shape()), permutation)) return x.reshaped(shape);
   return read_block(x, source, shape);
 }
 

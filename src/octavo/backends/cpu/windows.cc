@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "octavo/passes/axes.h"
 #include "octavo/passes/query.h"
 #include "octavo/tensor/elements.h"
 

@@ -118,7 +118,11 @@ PackedLayer pack_depthwise(Isa isa, const Filters& filters, const Arithmetic& ar
     }
     auto* weights = reinterpret_cast<float*>(packed);
     for (const TapWeights& tap : taps) {
-      for (int64_t i = 0; i < width; ++i) *weights++ = tap.channels[(first + i) % channels];
+      for (int64_t left = width, channel = first % channels; left > 0; channel = 0) {
+        const int64_t count = std::min(left, channels - channel);
+        weights = std::copy_n(&tap.channels[channel], count, weights);
+        left -= count;
+      }
     }
   }
   return layer;
