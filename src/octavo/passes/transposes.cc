@@ -1,6 +1,7 @@
 #include "octavo/passes/transposes.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <ranges>
 
@@ -38,6 +39,12 @@ std::optional<Order> spatial_order(const Graph& graph, const Node& node,
   return permutation_to(*own, graph.fact(node.inputs[0]).rank());
 }
 
+bool reorders_computed(const Graph& graph, const Node& node) {
+  const auto* transpose = node.as<op::Transpose>();
+  return transpose != nullptr && !is_stored(graph, node.inputs[0]) &&
+         !keeps_order(graph.fact(node.inputs[0]).dims, transpose->permutation);
+}
+
 /// The order in which a value's users would like it, or nothing if that is not clear.
 using Wish = std::optional<Order>;
 
@@ -57,9 +64,13 @@ class TransposeCarrier {
     wishes_.assign(orders_.begin(), orders_.end());
   }
 
-  Graph run() {
+  /// Nothing if it is seen to transpose more than `most` elements.
+  std::optional<Graph> run(double most = HUGE_VAL) {
     for (const Node& node : std::views::reverse(source_.nodes())) pass_wish_back(node);
-    for (const Node& node : source_.nodes()) visit(node);
+    for (const Node& node : source_.nodes()) {
+      visit(node);
+      if (elements_ > most) return {};
+    }
     for (const Port& port : source_.outputs()) {
       copier_.map(port.value, plain(port.value));
       orders_[port.value] = identity_permutation(source_.fact(port.value).rank());
@@ -205,6 +216,10 @@ class TransposeCarrier {
     copier_.set_scope(transpose != nullptr ? transpose->name : old.name + "/transpose");
     const ValueId result = add_transpose(stored, permutation);
     copier_.graph().rename(result, old.name);
+    if (const Node* added = copier_.graph().producer(result);
+        added != nullptr && reorders_computed(copier_.graph(), *added)) {
+      elements_ += volumes_[value];
+    }
     return transposed_[{stored, permutation}] = result;
   }
 
@@ -233,6 +248,7 @@ class TransposeCarrier {
   std::vector<Order> orders_;
   std::vector<Wish> wishes_;
   std::map<std::pair<ValueId, Permutation>, ValueId> transposed_;
+  double elements_ = 0;  ///< That those reorder, by the source's volumes.
 };
 
 }  // namespace
@@ -243,20 +259,21 @@ Graph carry_transposes(const Graph& graph, std::optional<Layout> layout) {
   };
   if (std::ranges::none_of(graph.nodes(), transposes)) return graph;
   // Choices are made node by node, so they can add up to a loss.
-  Graph carried = TransposeCarrier(graph, layout, false).run();
-  Graph eager = TransposeCarrier(graph, layout, true).run();
-  return transposed_elements(carried) <= transposed_elements(eager) ? std::move(carried)
-                                                                    : std::move(eager);
+  Graph carried = TransposeCarrier(graph, layout, false).run().value();
+  const double elements = transposed_elements(carried);
+  if (elements == 0) return carried;
+  // The margin is for guessed sizes, which differ from graph to graph.
+  std::optional<Graph> eager = TransposeCarrier(graph, layout, true).run(4 * elements);
+  return eager && transposed_elements(*eager) < elements ? std::move(*eager) : std::move(carried);
 }
 
 double transposed_elements(const Graph& graph) {
-  const std::vector<double> volumes = guess_volumes(graph);
+  std::vector<double> volumes;
   double total = 0;
   for (const Node& node : graph.nodes()) {
-    const auto* transpose = node.as<op::Transpose>();
-    if (transpose == nullptr || is_stored(graph, node.inputs[0])) continue;
-    const Dims& dims = graph.fact(node.inputs[0]).dims;
-    if (!keeps_order(dims, transpose->permutation)) total += volumes[node.inputs[0]];
+    if (!reorders_computed(graph, node)) continue;
+    if (volumes.empty()) volumes = guess_volumes(graph);
+    total += volumes[node.inputs[0]];
   }
   return total;
 }

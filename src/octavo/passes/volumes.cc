@@ -20,10 +20,10 @@ double product(const Sizes& sizes) {
 }
 
 Sizes first_guess(const Dims& dims) {
-  Sizes sizes;
-  for (const int64_t size : to_shape(dims)) {
-    sizes.push_back(size == kOpen ? kOpenSize : std::max(static_cast<double>(size), 1.0));
-  }
+  Sizes sizes(dims.size());
+  std::ranges::transform(dims, sizes.begin(), [](const Dim& size) {
+    return size.is_constant() ? std::max(static_cast<double>(size.constant()), 1.0) : kOpenSize;
+  });
   return sizes;
 }
 
