@@ -344,12 +344,12 @@ std::vector<std::string> join_number_lists(const std::vector<std::string>& words
 
 Arguments parse_arguments(const std::vector<std::string>& words) {
   Arguments arguments;
-  CommandLine line;
+  CommandLine line(join_number_lists(words));
   for (const auto add : {add_quantize, add_calibrate, add_run, add_eval, add_bench, add_inspect,
                          add_convert, add_accelerate}) {
     add(line, arguments);
   }
-  if (const auto help = line.parse(join_number_lists(words))) return {.help = *help};
+  if (const auto help = line.parse()) return {.help = *help};
   if (arguments.command == Command::Help) {
     fail(
         "expected a command: quantize, calibrate, run, eval, bench, inspect, convert or "

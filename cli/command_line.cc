@@ -1,6 +1,8 @@
 #include "command_line.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <utility>
 
 #include "octavo/base/error.h"
 #include "octavo/octavo.h"
@@ -37,7 +39,8 @@ struct CommandLine::Parser {
   CLI::App* command = nullptr;
 };
 
-CommandLine::CommandLine() : parser_(std::make_unique<Parser>()) {
+CommandLine::CommandLine(std::vector<std::string> words)
+    : parser_(std::make_unique<Parser>()), words_(std::move(words)) {
   CLI::App& app = parser_->app;
   app.set_help_flag("-h,--help", "Print this help");
   app.set_version_flag("--version", fmt::format("octavo {}", version()), "Print the version");
@@ -56,15 +59,17 @@ void CommandLine::command(const std::string& name, const std::string& summary,
   parser_->command->footer("Example:\n  " + example);
   parser_->command->callback(choose);
   heading_ = "Options";
+  is_named_ = std::ranges::count(words_, name) > 0;
 }
 
 void CommandLine::flag(const std::string& name, const std::string& help,
                        const std::function<void()>& set) {
-  parser_->command->add_flag_callback(name, set, help)->group(heading_);
+  if (is_named_) parser_->command->add_flag_callback(name, set, help)->group(heading_);
 }
 
 void CommandLine::value(const std::string& name, const std::string& placeholder,
                         const std::string& help, const Take& take, Use use) {
+  if (!is_named_) return;
   const auto take_all = [name, take](const CLI::results_t& texts) {
     for (const std::string& text : texts) {
       with_context(name, [&] {
@@ -81,13 +86,13 @@ void CommandLine::value(const std::string& name, const std::string& placeholder,
 }
 
 void CommandLine::exclude(const std::string& name, const std::string& other) {
-  parser_->command->get_option(name)->excludes(parser_->command->get_option(other));
+  if (is_named_) parser_->command->get_option(name)->excludes(parser_->command->get_option(other));
 }
 
-std::optional<std::string> CommandLine::parse(const std::vector<std::string>& words) {
+std::optional<std::string> CommandLine::parse() {
   CLI::App& app = parser_->app;
   try {
-    app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
+    app.parse(std::vector<std::string>(words_.rbegin(), words_.rend()));
   } catch (const CLI::CallForHelp&) {
     return single_spaced(app.help());
   } catch (const CLI::CallForVersion& request) {

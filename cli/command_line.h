@@ -18,7 +18,7 @@ enum class Use : uint8_t { Optional, Required, Repeatable };
 /// Each option goes to the last command that was added, under the last heading.
 class CommandLine {
  public:
-  CommandLine();
+  explicit CommandLine(std::vector<std::string> words);
   CommandLine(const CommandLine&) = delete;
   CommandLine& operator=(const CommandLine&) = delete;
   ~CommandLine();
@@ -37,15 +37,20 @@ class CommandLine {
   /// For two options that have been added, and cannot be given together.
   void exclude(const std::string& name, const std::string& other);
 
-  /// Calls the functions of the command and options in `words`, or gives the text that --help or
+  /// Calls the functions of the command and options among the words, or gives the text that --help
+  /// or
   /// --version asks for. Throws InputError for words that are wrong.
-  std::optional<std::string> parse(const std::vector<std::string>& words);
+  std::optional<std::string> parse();
 
  private:
   struct Parser;
 
   std::unique_ptr<Parser> parser_;
+  std::vector<std::string> words_;
   std::string heading_;
+  /// Whether the last command is among the words. To add every command's options takes longer
+  /// than to run a small model.
+  bool is_named_ = false;
 };
 
 }  // namespace octavo::cli
