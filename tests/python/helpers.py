@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -112,3 +113,9 @@ def command_error(*arguments, env=None):
     assert process.stdout == ""
     _, message = process.stderr.split("octavo: error: ")
     return message
+
+
+def calibration_reader(calls):
+    """For ONNX Runtime's quantizer."""
+    remaining = iter(calls)
+    return SimpleNamespace(get_next=lambda: next(remaining, None))

@@ -12,6 +12,7 @@ from onnxruntime import quantization
 import octavo
 from devices import to_gpu
 from helpers import (
+    calibration_reader,
     command_json,
     node,
     normal,
@@ -70,17 +71,11 @@ def test_a_quantized_model_gives_the_results_of_the_cpu_as_its_shape_changes(qua
 def test_files_from_onnxruntimes_quantizer_run(
     classifier, tmp_path, form, activations, weights, per_channel
 ):
-    class Reader(quantization.CalibrationDataReader):
-        calls = iter(images(2, 3, 4))
-
-        def get_next(self):
-            return next(self.calls, None)
-
     path = tmp_path / "int8.onnx"
     quantization.quantize_static(
         classifier,
         path,
-        Reader(),
+        calibration_reader(images(2, 3, 4)),
         quant_format=quantization.QuantFormat[form],
         activation_type=quantization.QuantType[activations],
         weight_type=quantization.QuantType[weights],

@@ -7,7 +7,16 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 
 import octavo
-from helpers import node, normal, run_onnxruntime, save_classifier, save_model, sqnr, value
+from helpers import (
+    calibration_reader,
+    node,
+    normal,
+    run_onnxruntime,
+    save_classifier,
+    save_model,
+    sqnr,
+    value,
+)
 from runtimes import run_openvino
 
 IMAGE = {"image": normal(2, 3, 16, 16)}
@@ -386,14 +395,6 @@ def save_mixed_network(path):
     return save_model(path, nodes, [value("image", ["n", 3, 16, 16])], outputs, weights)
 
 
-class OneSample(quantization.CalibrationDataReader):
-    def __init__(self):
-        self.samples = iter([IMAGE])
-
-    def get_next(self):
-        return next(self.samples, None)
-
-
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 @pytest.mark.parametrize(("activations", "per_channel"), [("QUInt8", True), ("QInt8", False)])
 def test_files_from_onnxruntimes_quantizer(tmp_path, form, activations, per_channel):
@@ -401,7 +402,7 @@ def test_files_from_onnxruntimes_quantizer(tmp_path, form, activations, per_chan
     quantization.quantize_static(
         save_mixed_network(tmp_path / "float.onnx"),
         path,
-        OneSample(),
+        calibration_reader([IMAGE]),
         quant_format=quantization.QuantFormat[form],
         activation_type=quantization.QuantType[activations],
         per_channel=per_channel,

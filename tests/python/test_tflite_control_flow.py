@@ -244,7 +244,7 @@ def test_suppression_keeps_the_same_boxes(shape, limit, options, tmp_path):
         np.testing.assert_array_equal(again.run(feeds)["y"], run_as_written(source, feeds)["y"])
 
 
-def test_e7_of_identical_boxes_the_first_is_kept(tmp_path):
+def test_of_identical_boxes_the_first_is_kept(tmp_path):
     path = write(suppression(tmp_path / "m.onnx", (1, 1, 3), 3))
     assert "NON_MAX_SUPPRESSION_V4" in operator_names(path)
     feeds = {"boxes": np.float32([[[0, 0, 1, 1]] * 3]), "scores": np.float32([[[0.5] * 3]])}

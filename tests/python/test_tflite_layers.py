@@ -315,7 +315,7 @@ def test_detection_post_process(name, dtype, tmp_path):
 
 
 @pytest.mark.parametrize("is_regular", [False, True])
-def test_e7_of_identical_boxes_the_first_is_detected(is_regular, tmp_path):
+def test_of_identical_boxes_the_first_is_detected(is_regular, tmp_path):
     path = detector(tmp_path, np.full((3, 4), 0.5), use_regular_nms=is_regular)
     offsets = np.zeros((1, 3, 4), np.float32)
     offsets[0, :, 0] = [1e-3, 0, -1e-3]  # Only to tell them apart.
@@ -378,7 +378,7 @@ def test_non_max_suppression(sigma, tmp_path):
 
 
 @pytest.mark.parametrize("sigma", [None, 0.5])
-def test_e7_of_identical_boxes_the_first_is_kept(sigma, tmp_path):
+def test_of_identical_boxes_the_first_is_kept(sigma, tmp_path):
     path = suppressor(tmp_path, 3, sigma)
     feeds = {"boxes": np.float32([[0, 0, 1, 1]] * 3), "scores": np.float32([0.5] * 3)}
     feeds["iou"] = np.array(0.5, np.float32)

@@ -10,7 +10,7 @@ from ai_edge_litert.schema_py_generated import TensorType
 from onnxruntime import quantization as ort
 
 import octavo
-from helpers import normal, run_onnxruntime, sqnr, value
+from helpers import calibration_reader, normal, run_onnxruntime, sqnr, value
 from litert import (
     KERNELS,
     interpreter,
@@ -57,14 +57,6 @@ def test_open_sizes(name, tmp_path):
         assert_agrees(path, source, {"x": normal(*shape)})
 
 
-class OneSample(ort.CalibrationDataReader):
-    def __init__(self, feeds):
-        self.samples = iter([feeds])
-
-    def get_next(self):
-        return next(self.samples, None)
-
-
 ORT_SCHEMES = {
     "int8": {"per_channel": True},
     "uint8": {"activation_type": ort.QuantType.QUInt8, "weight_type": ort.QuantType.QUInt8},
@@ -90,7 +82,7 @@ def test_scales_from_onnxruntime_are_kept(name, scheme, tmp_path):
     case = ALL_CASES[name]
     feeds = {"x": normal(*case.shape)}
     real, source = case.save(tmp_path / "m.onnx"), tmp_path / "qdq.onnx"
-    ort.quantize_static(real, source, OneSample(feeds), **ORT_SCHEMES[scheme])
+    ort.quantize_static(real, source, calibration_reader([feeds]), **ORT_SCHEMES[scheme])
     path = write(source)
     assert_agrees(path, source, feeds, error_allowed(case, run_as_written(real, feeds)["y"]))
     if case.integer:

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "octavo/base/error.h"
+#include "octavo/formats/tensorflow/files.h"
 
 namespace octavo {
 namespace {
@@ -21,7 +22,7 @@ constexpr std::string_view kForRanges = "give the path of a model, and this file
 
 /// The first that matches wins, so the short ones come last.
 constexpr auto kSignatures = std::to_array<Signature>({
-    {0, "version https://git-lfs", "a Git LFS pointer", "fetch the model with 'git lfs pull'"},
+    {0, tensorflow::kGitLfsPointer, "a Git LFS pointer", "fetch the model with 'git lfs pull'"},
     {4, "TFL3", kTfliteModel, "name it .tflite"},
     {4, "ORTM", "an ONNX Runtime .ort file", "use the .onnx model that it was made from"},
     {0, "\x89HDF", "a Keras or other HDF5 file", "if it is a Keras model, name it .h5"},
