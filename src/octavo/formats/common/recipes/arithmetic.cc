@@ -79,10 +79,10 @@ Term floor_div(Term a, Term b) {
 
 Term atan2(Term y, Term x) {
   const Term pi = y.like(std::numbers::pi);
-  // Two infinities make a diagonal, as any two numbers of one magnitude do.
-  const Term diagonal = equal(y.unary(U::Abs), x.unary(U::Abs));
-  const Term slope = diagonal.select(equal(y, x).select(y.like(1), y.like(-1)), y / x);
-  const Term angle = equal(y, y.like(0)).select(y, slope.unary(U::Atan));
+  // Two zeros, or two infinities, have no quotient.
+  const Term unit = equal(y, x).select(y.like(1), y.like(-1));
+  const Term are_alike = equal(y.unary(U::Abs), x.unary(U::Abs));
+  const Term angle = are_alike.select(equal(y, y.like(0)).select(y, unit), y / x).unary(U::Atan);
   return has_minus_sign(x).select(has_minus_sign(y).select(angle - pi, angle + pi), angle);
 }
 
