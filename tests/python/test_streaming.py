@@ -125,8 +125,11 @@ def test_images_are_taken_in_counting_order(motion, tmp_path):
 
 
 def test_stored_ranges_take_the_options_for_images_without_data(motion, tmp_path):
-    ranges = octavo.calibrate(motion, normal(6, 3, 2, 2), state=STATE)
-    small = octavo.quantize(motion, ranges=ranges, state=STATE, preprocess="raw")
+    nodes = [node("Sub", "x h", "d"), node("Conv", "d w", "y"), node("Identity", "x", "next")]
+    ports = [[value(name, ["n", 3, 2, 2]) for name in pair] for pair in (("x", "h"), ("y", "next"))]
+    model = save_model(tmp_path / "layer.onnx", nodes, *ports, {"w": normal(3, 3, 1, 1)})
+    ranges = octavo.calibrate(model, normal(6, 3, 2, 2), state=STATE)
+    small = octavo.quantize(model, ranges=ranges, state=STATE, preprocess="raw")
     small.save(saved := tmp_path / "small.onnx")
     assert run(saved, tmp_path / "frames", tmp_path)["y"].shape == (12, 3, 2, 2)
 
