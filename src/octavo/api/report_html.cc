@@ -1,6 +1,7 @@
 #include "octavo/api/report_html.h"
 
 #include <cmath>
+#include <cstdint>
 
 #include "octavo/base/printable.h"
 

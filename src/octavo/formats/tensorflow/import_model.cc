@@ -147,7 +147,8 @@ class Reading {
       for (const NamedTensor& tensor : tensors) {
         const Binding binding = importer.read(tensor.edge);
         if (!binding.is_known) continue;
-        const Fact& fact = binding.term().fact();
+        const Term term = binding.term();
+        const Fact& fact = term.fact();
         infos[tensor.edge] = {tensor.name, file_type(graph_, tensor, fact.dtype), fact.shape()};
       }
     } catch (const InputError&) {
