@@ -22,7 +22,7 @@ HWY_INLINE F32 hard_swish(F32 x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0
 HWY_INLINE F32 gated_by_sigmoid(F32 x, F32 y) {
   // At the lower bound the power of two is infinite, and at the upper it is 0.
   const Exp2Parts parts = split_exp2(clip(y, -88.7F, 88.0F), -std::numbers::log2e_v<float>);
-  return hn::Div(x, fused(parts.fraction, parts.power, splat(1)));
+  return ieee_div(x, fused(parts.fraction, parts.power, splat(1)));
 }
 
 HWY_INLINE F32 silu(F32 x) { return gated_by_sigmoid(x, x); }

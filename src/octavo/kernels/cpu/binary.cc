@@ -49,7 +49,7 @@ HWY_INLINE F32 evaluate(F32 a, F32 b) {
     case Add: return hn::Add(a, b);
     case Sub: return hn::Sub(a, b);
     case Mul: return hn::Mul(a, b);
-    case Div: return hn::Div(a, b);
+    case Div: return ieee_div(a, b);
     case Mod: return each_lane(floored_remainder, a, b, splat(1), a);
     case Fmod: return each_lane(::fmodf, a, b, splat(1), a);
     case Pow: return power(a, b);

@@ -81,7 +81,7 @@ struct alignas(sizeof(float) * kLanes) Group {
     const F32 areas = hn::Mul(hn::Sub(hn::Load(kF32, right), hn::Load(kF32, left)),
                               hn::Sub(hn::Load(kF32, bottom), hn::Load(kF32, top)));
     const F32 shared = overlaps(box);
-    return hn::Div(shared, hn::Sub(hn::Add(areas, splat(box.area())), shared));
+    return ieee_div(shared, hn::Sub(hn::Add(areas, splat(box.area())), shared));
   }
 
   HWY_INLINE F32 overlaps(const Box& box) const {

@@ -125,7 +125,7 @@ void fold_columns(const Lines<const std::byte>& from, float zero_point, float di
       const F32 x = load_centred(column + (i * from.stride), lanes, splat(zero_point));
       return kFold == Fold::Squares ? hn::Mul(hn::Sub(x, centre), hn::Sub(x, centre)) : x;
     });
-    store_first(hn::Div(total, splat(divisor)), kF32, to + line, lanes);
+    store_first(ieee_div(total, splat(divisor)), kF32, to + line, lanes);
   });
 }
 
@@ -176,7 +176,7 @@ void softmax_rows(const Lines<const float>& from, const Lines<float>& to) {
       };
       const F32 norm =
           kLog ? log1p(hn::Add(folds[k], hn::Sub(fold_row<Fold::Sum>(length, ones), splat(1))))
-               : hn::Div(splat(1), folds[k]);
+               : ieee_div(splat(1), folds[k]);
       for_each_vector(length, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
         const F32 partial = load_floats(y + i, lanes);
         store_first(kLog ? hn::Sub(partial, norm) : hn::Mul(partial, norm), kF32, y + i, lanes);
@@ -206,7 +206,7 @@ void softmax_columns(const Lines<const float>& from, const Lines<float>& to, boo
     const F32 norm =
         logarithm
             ? log1p(hn::Add(sum, hn::Sub(fold_column<Fold::Sum>(from.length, ones), splat(1))))
-            : hn::Div(splat(1), sum);
+            : ieee_div(splat(1), sum);
     for (int64_t i = 0; i < from.length; ++i, y += to.stride) {
       const F32 partial = load_floats(y, lanes);
       store_first(logarithm ? hn::Sub(partial, norm) : hn::Mul(partial, norm), kF32, y, lanes);

@@ -25,6 +25,16 @@ inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE F32 splat(float value) { return hn::Set(kF32, value); }
 
+/// Without SIMD, some versions of Highway give 0 for a division by 0.
+HWY_INLINE F32 ieee_div(F32 a, F32 b) {
+#if HWY_TARGET == HWY_EMU128
+  for (int lane = 0; lane < kLanes; ++lane) a.raw[lane] /= b.raw[lane];
+  return a;
+#else
+  return hn::Div(a, b);
+#endif
+}
+
 /// a * b + c, rounded once. Highway's MulAdd rounds twice where there is no such instruction.
 HWY_INLINE F32 fused(F32 a, F32 b, F32 c) {
 #if HWY_TARGET == HWY_EMU128
@@ -166,7 +176,7 @@ HWY_INLINE F32 log(F32 x) {
   const F32 m = hn::BitCast(kF32, hn::Sub(bits, hn::ShiftLeft<23>(exponent)));
   const F32 n = hn::Sub(hn::ConvertTo(kF32, exponent), hn::IfThenElseZero(subnormal, splat(23)));
   // log(m) = 2 atanh(s), by its series.
-  const F32 s = hn::Div(hn::Sub(m, splat(1)), hn::Add(m, splat(1)));
+  const F32 s = ieee_div(hn::Sub(m, splat(1)), hn::Add(m, splat(1)));
   const F32 series = polynomial(hn::Mul(s, s), 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2.0F);
   F32 y = fused(n, splat(kLn2High), fused(n, splat(kLn2Low), hn::Mul(s, series)));
   y = hn::IfThenElse(hn::Lt(x, splat(kInfinity)), y, x);
@@ -178,17 +188,17 @@ HWY_INLINE F32 log(F32 x) {
 HWY_INLINE F32 log1p(F32 x) {
   const F32 sum = hn::Add(x, splat(1));
   const F32 lost_in_sum = hn::Sub(x, hn::Sub(sum, splat(1)));
-  return hn::Add(log(sum), hn::Div(lost_in_sum, sum));
+  return hn::Add(log(sum), ieee_div(lost_in_sum, sum));
 }
 
 HWY_INLINE F32 sigmoid(F32 x) {
   const F32 e = exp_flushed(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(e, splat(1)));
+  return ieee_div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(e, splat(1)));
 }
 
 HWY_INLINE F32 tanh(F32 x) {
   const F32 e = expm1(hn::Mul(hn::Abs(x), splat(-2)));
-  return hn::CopySign(hn::Div(e, hn::Add(e, splat(2))), x);
+  return hn::CopySign(ieee_div(e, hn::Add(e, splat(2))), x);
 }
 
 HWY_INLINE F32 erf(F32 x) {

@@ -70,8 +70,8 @@ ProgramLoop::ProgramLoop(Isa isa, Program program, std::span<const Shape> inputs
   for (size_t i = 0; i < slots_.size(); ++i) {
     const Program::Term& term = program_.terms_[i];
     if (term.operation.compute) continue;
-    const Shape& own = term.constant ? term.constant->shape() : inputs[term.input];
-    slots_[i].strides = broadcast_strides(own, shape);
+    const Shape& own_shape = term.constant ? term.constant->shape() : inputs[term.input];
+    slots_[i].strides = broadcast_strides(own_shape, shape_);
     for (int64_t& stride : slots_[i].strides) stride *= size_of(term.operation.result);
     operands.push_back(&slots_[i].strides);
   }

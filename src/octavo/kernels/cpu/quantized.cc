@@ -19,7 +19,7 @@ void quantize(Affine affine, const float* from, uint8_t* to, int64_t count) {
   const auto steps = [&](int64_t i, int64_t lanes) OCTAVO_VECTOR_LAMBDA {
     // A model's input usually comes from beyond the core's own caches.
     hwy::Prefetch(from + i + 512);
-    return hn::Div(load_floats(from + i, lanes), splat(affine.scale));
+    return ieee_div(load_floats(from + i, lanes), splat(affine.scale));
   };
   const I16 zero_point = hn::Set(kI16, static_cast<int16_t>(affine.zero_point));
   for (; count >= kVectorBytes; count -= kVectorBytes, from += kVectorBytes, to += kVectorBytes) {
@@ -45,7 +45,7 @@ void dequantize(Affine affine, const uint8_t* from, float* to, int64_t count) {
 void quantize_words(Affine affine, const float* from, int16_t* to, int64_t count) {
   constexpr hn::Rebind<int16_t, hn::ScalableTag<float>> kWords;
   for_each_vector(count, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
-    const F32 steps = hn::Div(load_floats(from + i, lanes), splat(affine.scale));
+    const F32 steps = ieee_div(load_floats(from + i, lanes), splat(affine.scale));
     // NaN becomes the lowest integer.
     const F32 lowest = splat(-0x1p17F);
     const F32 bounded =

@@ -56,7 +56,7 @@ HWY_INLINE F32 softplus(F32 x) {
 HWY_INLINE F32 mish(F32 x) {
   const F32 e = exp_flushed(at_most(x, splat(20)));
   const F32 n = hn::Mul(e, hn::Add(e, splat(2)));
-  return hn::Mul(x, hn::Div(n, hn::Add(n, splat(2))));
+  return hn::Mul(x, ieee_div(n, hn::Add(n, splat(2))));
 }
 
 HWY_INLINE F32 if_negative(F32 x, F32 then) { return hn::IfThenElse(hn::Lt(x, splat(0)), then, x); }
@@ -73,7 +73,7 @@ HWY_INLINE F32 evaluate(F32 x, float alpha, float beta) {
     case Floor: return hn::CopySign(hn::Floor(x), x);
     case Ceil: return hn::CopySign(hn::Ceil(x), x);
     case Round: return hn::CopySign(hn::Round(x), x);
-    case Reciprocal: return hn::Div(splat(1), x);
+    case Reciprocal: return ieee_div(splat(1), x);
     case Sqrt: return hn::Sqrt(x);
     case Exp: return exp(x);
     case Log: return log(x);

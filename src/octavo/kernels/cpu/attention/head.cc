@@ -321,7 +321,7 @@ class Head {
         set_row_terms(query, round_to_int(sum));
       }
       // The sum is below 1 only if it has no terms.
-      const F32 norm = hn::Div(splat(1), at_least(sum, splat(1)));
+      const F32 norm = ieee_div(splat(1), at_least(sum, splat(1)));
 
       hn::StoreU(formula_.after.empty() ? norm : finish_probabilities(query, norm), kF32,
                  array(arrays_.row_factors) + query);

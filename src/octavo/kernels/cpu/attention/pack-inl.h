@@ -202,7 +202,7 @@ inline RowBounds pack_fixed(const float* turned, int64_t rows, int64_t depth, fl
     const auto [largest, length] = extent_of(turned + row, depth, kPanel);
     const F32 step = at_least(hn::Mul(length, splat(1 / kLongestWords)),
                               hn::Mul(largest, splat(1 / kLargestWord)));
-    const F32 factor = hn::Div(splat(1), step);
+    const F32 factor = ieee_div(splat(1), step);
     for (int64_t k = 0; k < depth; k += 2) {
       store_bits(join_fields<2>([&](int i) OCTAVO_VECTOR_LAMBDA {
                    return rounded_product(at(k + i), factor);
@@ -313,7 +313,7 @@ inline ValueBounds measure_values(const Values values, const float* channel_fact
     const F32 factor = hn::Abs(hn::LoadU(kF32, channel_factors + column));
     element = maximum(element, hn::Mul(extent.largest, factor));
     length = maximum(length, hn::Mul(extent.length, factor));
-    hn::StoreU(hn::Div(splat(kLargestWord), extent.largest), kF32, factors + column);
+    hn::StoreU(ieee_div(splat(kLargestWord), extent.largest), kF32, factors + column);
   }
   return {largest_lane(element), largest_lane(length)};
 }

@@ -158,7 +158,7 @@ HWY_INLINE F32 accumulate_exponentials(const Scores scores, F32 largest) {
 HWY_INLINE F32 pack_fixed_probabilities(const Scores scores, F32 sum) {
   // The largest term is 1. It must fit a word, and the sum times kLargestWord an int32.
   constexpr float kLargest = 32760;
-  const F32 factor = hn::Min(splat(kLargest), hn::Div(splat(4 * kLargest), sum));
+  const F32 factor = hn::Min(splat(kLargest), ieee_div(splat(4 * kLargest), sum));
   I32 before = hn::BitCast(kI32, splat(kRoundingShift));
   const int64_t last = scores.keys - 1;
   for (int64_t key = 0; key <= last; key += 2) {
