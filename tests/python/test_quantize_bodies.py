@@ -223,9 +223,9 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
     source = tmp_path / "float.onnx"
     mapped(source)
     peaks = []
-    for count in (100, 1000):
+    for count in (600, 6000):  # Fitting holds up to 512.
         data = tmp_path / f"{count}.npy"
         np.save(data, normal(count + 16, 3, *IMAGE[1:]))
         options = ["--data", data, "--samples", count, "--threads", 2]
         peaks.append(peak_megabytes("quantize", source, *options, "-o", tmp_path / "int8.onnx"))
-    assert peaks[1] < peaks[0] + 4
+    assert peaks[1] < peaks[0] + 2
