@@ -8,6 +8,8 @@ venv=$root/.venv
 export CCACHE_BASEDIR=$root
 # Left alone, pip and CMake call the compiler by different names, and ccache tells them apart.
 export CXX=${CXX:-c++}
+# Without a locale, Python sets one for the compilers that pip starts, which ccache tells apart too.
+export LANG=${LANG:-C.UTF-8}
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
 step() { printf '\n==> %s\n' "$*" >&2; }
