@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "octavo/quantize/scan.cc"
 #include <hwy/foreach_target.h>
 
-#include "octavo/kernels/cpu/simd-inl.h"
+#include "octavo/kernels/cpu/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
@@ -45,7 +45,7 @@ void count_bins(const float* values, int64_t count, float bins_per_unit, uint64_
       const I32 distance = hn::ConvertTo(kI32, hn::Mul(hn::Abs(x), factor));
       const I32 offset = hn::Xor(distance, hn::BroadcastSignBit(hn::BitCast(kI32, x)));
       const auto wanted = hn::RebindMask(kI32, hn::Ne(x, hn::Zero(kF32)));
-      hn::StoreU(hn::Compress(offset, wanted), kI32, offsets.data() + kept);
+      store_chosen(offset, wanted, offsets.data() + kept);
       kept += hn::CountTrue(kI32, wanted);
     }
 #pragma GCC unroll 8

@@ -29,6 +29,39 @@ TEST(Nms, ManyShortListsWithFewCandidates) {
   }
 }
 
+TEST(Nms, ListsThatFewPassBesideListsThatManyPass) {
+  Random random(7);
+  for (int trial = 0; trial < 30; ++trial) {
+    const int64_t count = pick(random, 50, 1400);
+    Tensor scores = random_tensor(random, {2, pick(random, 2, 40), count});
+    const std::span<float> values = scores.values<float>();
+    for (int64_t first = 0; first < scores.size(); first += count) {
+      const float shift = std::array{-1.0F, 0.0F, 0.05F, 0.3F, 2.0F}[pick(random, 0, 4)];
+      for (float& score : values.subspan(first, count)) score += shift;
+    }
+    const Detections detections = {random_tensor(random, {2, count, 4}), scores,
+                                   pick(random, 1, 150), 0.3F, 0.98F};
+    ASSERT_TRUE(keeps_the_same(detections)) << "trial " << trial;
+  }
+}
+
+// Of two kept boxes, the first suppresses a late candidate, and the second only just fails to.
+TEST(Nms, ANearMissDoesNotHideAHit) {
+  constexpr int64_t kCount = 600;
+  Tensor boxes(DType::Float32, {1, kCount, 4});
+  Tensor scores(DType::Float32, {1, 1, kCount});
+  const auto place = [&](int64_t i, float left, float right) {
+    std::ranges::copy(std::array{left, 0.0F, right, 1.0F}, &boxes.values<float>()[4 * i]);
+    scores.values<float>()[i] = static_cast<float>(kCount - i);
+  };
+  for (int64_t i = 0; i < kCount; ++i)
+    place(i, static_cast<float>(10 * i), static_cast<float>((10 * i) + 4));
+  place(0, 0, 3);
+  place(1, 2, 4);
+  place(kCount - 1, 0, 4);
+  EXPECT_TRUE(keeps_the_same({boxes, scores, kNoLimit, 0.5F}));
+}
+
 TEST(Nms, ListsOfSeveralBands) {
   Random random(2);
   for (int trial = 0; trial < 40; ++trial) {

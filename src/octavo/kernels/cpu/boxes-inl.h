@@ -24,85 +24,98 @@ HWY_INLINE hn::Vec<D> load_every_fourth(D d, const float* boxes, const int32_t* 
   }
 }
 
-/// A vector of boxes.
-struct alignas(sizeof(float) * kLanes) Group {
-  float left[kLanes], top[kLanes], right[kLanes], bottom[kLanes], stake[kLanes];
+/// A box in each lane.
+struct Boxes {
+  F32 left, top, right, bottom, area, stake;
+};
 
-  /// `NmsRule::box` for a whole vector of indices.
-  HWY_INLINE void load(const NmsRule& rule, const float* boxes, const int32_t* indices) {
-    const auto row = [&](int first) OCTAVO_VECTOR_LAMBDA {
-      return load_every_fourth(kF32, boxes, indices + first);
-    };
-    const F32 even_low = hn::InterleaveLower(kF32, row(0), row(2));
-    const F32 even_high = hn::InterleaveUpper(kF32, row(0), row(2));
-    const F32 odd_low = hn::InterleaveLower(kF32, row(1), row(3));
-    const F32 odd_high = hn::InterleaveUpper(kF32, row(1), row(3));
-    const F32 a = hn::InterleaveLower(kF32, even_low, odd_low);
-    const F32 b = hn::InterleaveUpper(kF32, even_low, odd_low);
-    const F32 c = hn::InterleaveLower(kF32, even_high, odd_high);
-    const F32 d = hn::InterleaveUpper(kF32, even_high, odd_high);
-    if (rule.centred()) {
-      const F32 across = hn::Mul(c, splat(0.5F));
-      const F32 down = hn::Mul(d, splat(0.5F));
-      set(rule, hn::Sub(a, across), hn::Sub(b, down), hn::Add(a, across), hn::Add(b, down));
-    } else {
-      set(rule, hn::Min(a, c), hn::Min(b, d), hn::Max(a, c), hn::Max(b, d));
-    }
+/// `NmsRule::box` for a whole vector of indices.
+HWY_INLINE Boxes load_boxes(const NmsRule& rule, const float* boxes, const int32_t* indices) {
+  const auto row = [&](int first) OCTAVO_VECTOR_LAMBDA {
+    return load_every_fourth(kF32, boxes, indices + first);
+  };
+  const F32 even_low = hn::InterleaveLower(kF32, row(0), row(2));
+  const F32 even_high = hn::InterleaveUpper(kF32, row(0), row(2));
+  const F32 odd_low = hn::InterleaveLower(kF32, row(1), row(3));
+  const F32 odd_high = hn::InterleaveUpper(kF32, row(1), row(3));
+  const F32 a = hn::InterleaveLower(kF32, even_low, odd_low);
+  const F32 b = hn::InterleaveUpper(kF32, even_low, odd_low);
+  const F32 c = hn::InterleaveLower(kF32, even_high, odd_high);
+  const F32 d = hn::InterleaveUpper(kF32, even_high, odd_high);
+  const auto between = [&](F32 left, F32 top, F32 right, F32 bottom) OCTAVO_VECTOR_LAMBDA {
+    const F32 area = hn::Mul(hn::Sub(right, left), hn::Sub(bottom, top));
+    const auto proper = hn::And(hn::Gt(right, left),
+                                hn::And(hn::Gt(area, splat(0)), hn::Lt(area, splat(kInfinity))));
+    const F32 stake = hn::Mul(area, splat(rule.stake_per_area()));
+    const auto has_stake = hn::AndNot(hn::Lt(stake, splat(NmsRule::kLeastStake)), proper);
+    return Boxes{hn::IfThenElseZero(proper, left),  hn::IfThenElseZero(proper, top),
+                 hn::IfThenElseZero(proper, right), hn::IfThenElseZero(proper, bottom),
+                 hn::IfThenElseZero(proper, area),  hn::IfThenElseZero(has_stake, stake)};
+  };
+  if (!rule.centred()) return between(hn::Min(a, c), hn::Min(b, d), hn::Max(a, c), hn::Max(b, d));
+  const F32 across = hn::Mul(c, splat(0.5F));
+  const F32 down = hn::Mul(d, splat(0.5F));
+  return between(hn::Sub(a, across), hn::Sub(b, down), hn::Add(a, across), hn::Add(b, down));
+}
+
+HWY_INLINE Boxes repeated(const Box& box) {
+  return {splat(box.left),   splat(box.top),    splat(box.right),
+          splat(box.bottom), splat(box.area()), splat(box.stake)};
+}
+
+/// The areas that boxes share, where they are positive.
+HWY_INLINE F32 overlaps(const Boxes& a, const Boxes& b) {
+  const F32 width = hn::Sub(hn::Min(a.right, b.right), hn::Max(a.left, b.left));
+  const F32 height = hn::Sub(hn::Min(a.bottom, b.bottom), hn::Max(a.top, b.top));
+  return hn::Mul(hn::Max(width, hn::Zero(kF32)), height);
+}
+
+HWY_INLINE F32 ious(F32 shared, F32 area, F32 other_area) {
+  return ieee_div(shared, hn::Sub(hn::Add(area, other_area), shared));
+}
+
+/// Not above 0, or NaN, where the boxes share nothing.
+HWY_INLINE F32 ious(const Boxes& a, const Boxes& b) { return ious(overlaps(a, b), a.area, b.area); }
+
+/// A bit for each lane. The threshold is not negative.
+HWY_INLINE uint64_t may_suppress(const Boxes& a, const Boxes& b) {
+  return bits_of(kF32, hn::Gt(overlaps(a, b), hn::Add(a.stake, b.stake)));
+}
+
+/// Room for so many boxes, of which a vector is read from any place.
+template <size_t kCount>
+struct alignas(F32) BoxColumns {
+  float left[kCount], top[kCount], right[kCount], bottom[kCount], area[kCount], stake[kCount];
+
+  /// `first` is a multiple of `kLanes`.
+  HWY_INLINE void store(size_t first, const Boxes& boxes) {
+    hn::Store(boxes.left, kF32, left + first);
+    hn::Store(boxes.top, kF32, top + first);
+    hn::Store(boxes.right, kF32, right + first);
+    hn::Store(boxes.bottom, kF32, bottom + first);
+    hn::Store(boxes.area, kF32, area + first);
+    hn::Store(boxes.stake, kF32, stake + first);
   }
 
-  HWY_INLINE Box get(size_t lane) const {
-    return {left[lane], top[lane], right[lane], bottom[lane], stake[lane]};
+  HWY_INLINE Boxes load(size_t first = 0) const {
+    return {load_floats(left + first),   load_floats(top + first),  load_floats(right + first),
+            load_floats(bottom + first), load_floats(area + first), load_floats(stake + first)};
   }
 
-  /// Lanes are filled in order. The rest hold the box that overlaps nothing.
-  HWY_INLINE void append(size_t lane, const Box& box) {
-    if (lane == 0) {
-      for (float* row : {left, top, right, bottom, stake}) hn::Store(hn::Zero(kF32), kF32, row);
-    }
-    left[lane] = box.left;
-    top[lane] = box.top;
-    right[lane] = box.right;
-    bottom[lane] = box.bottom;
-    stake[lane] = box.stake;
+  /// One box, in every lane.
+  HWY_INLINE Boxes repeat(size_t place) const {
+    return {splat(left[place]),   splat(top[place]),  splat(right[place]),
+            splat(bottom[place]), splat(area[place]), splat(stake[place])};
   }
 
-  // These give a bit for each lane, for a threshold that is not negative.
-
-  HWY_INLINE uint32_t may_suppress(const Box& box) const {
-    return bits_of(kF32, hn::Gt(overlaps(box), hn::Add(hn::Load(kF32, stake), splat(box.stake))));
-  }
-
-  HWY_INLINE uint32_t suppress(const Box& box, float iou_threshold) const {
-    return bits_of(kF32, hn::Gt(ious(box), splat(iou_threshold)));
-  }
-
-  /// Not above 0, or NaN, where the boxes share nothing.
-  HWY_INLINE F32 ious(const Box& box) const {
-    const F32 areas = hn::Mul(hn::Sub(hn::Load(kF32, right), hn::Load(kF32, left)),
-                              hn::Sub(hn::Load(kF32, bottom), hn::Load(kF32, top)));
-    const F32 shared = overlaps(box);
-    return ieee_div(shared, hn::Sub(hn::Add(areas, splat(box.area())), shared));
-  }
-
-  HWY_INLINE F32 overlaps(const Box& box) const {
-    const F32 width = hn::Sub(hn::Min(hn::Load(kF32, right), hn::Set(kF32, box.right)),
-                              hn::Max(hn::Load(kF32, left), hn::Set(kF32, box.left)));
-    const F32 height = hn::Sub(hn::Min(hn::Load(kF32, bottom), hn::Set(kF32, box.bottom)),
-                               hn::Max(hn::Load(kF32, top), hn::Set(kF32, box.top)));
-    return hn::Mul(hn::Max(width, hn::Zero(kF32)), height);
-  }
-
-  HWY_INLINE void set(const NmsRule& rule, F32 lefts, F32 tops, F32 rights, F32 bottoms) {
-    const F32 areas = hn::Mul(hn::Sub(rights, lefts), hn::Sub(bottoms, tops));
-    const auto proper = hn::And(hn::Gt(rights, lefts),
-                                hn::And(hn::Gt(areas, splat(0)), hn::Lt(areas, splat(kInfinity))));
-    const F32 stakes = hn::Mul(areas, splat(rule.stake_per_area()));
-    const auto has_stake = hn::AndNot(hn::Lt(stakes, splat(NmsRule::kLeastStake)), proper);
-    hn::Store(hn::IfThenElseZero(proper, lefts), kF32, left);
-    hn::Store(hn::IfThenElseZero(proper, tops), kF32, top);
-    hn::Store(hn::IfThenElseZero(proper, rights), kF32, right);
-    hn::Store(hn::IfThenElseZero(proper, bottoms), kF32, bottom);
-    hn::Store(hn::IfThenElseZero(has_stake, stakes), kF32, stake);
+  /// Takes the first lane's box.
+  HWY_INLINE void set(size_t place, const Boxes& boxes) {
+    left[place] = hn::GetLane(boxes.left);
+    top[place] = hn::GetLane(boxes.top);
+    right[place] = hn::GetLane(boxes.right);
+    bottom[place] = hn::GetLane(boxes.bottom);
+    area[place] = hn::GetLane(boxes.area);
+    stake[place] = hn::GetLane(boxes.stake);
   }
 };
 

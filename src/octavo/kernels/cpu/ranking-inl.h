@@ -15,20 +15,11 @@
 #include <bit>
 #include <numeric>
 
+#include "octavo/kernels/cpu/lanes-inl.h"
 #include "octavo/kernels/cpu/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
-
-using LaneMask = hn::Mask<hn::ScalableTag<int32_t>>;
-
-/// A bit for each lane.
-template <class D>
-HWY_INLINE uint64_t bits_of(D d, hn::Mask<D> mask) {
-  uint64_t bits = 0;
-  hn::StoreMaskBits(d, mask, reinterpret_cast<uint8_t*>(&bits));
-  return bits;
-}
 
 /// Integers in the order of the floats, with -0 equal to 0, and NaN above all.
 HWY_INLINE I32 float_keys(F32 x) {
@@ -37,11 +28,6 @@ HWY_INLINE I32 float_keys(F32 x) {
   const I32 most = hn::Set(kI32, INT32_MAX);
   const I32 keys = hn::Sub(hn::Xor(hn::And(bits, most), sign), sign);
   return hn::IfThenElse(hn::RebindMask(kI32, hn::Eq(x, x)), keys, most);
-}
-
-/// Writes a whole vector, which starts with the chosen lanes.
-HWY_INLINE void store_chosen(I32 values, LaneMask chosen, int32_t* to) {
-  hn::StoreU(hn::Compress(values, chosen), kI32, to);
 }
 
 /// The larger key is the better. Each array has a vector to spare after its last candidate.
@@ -59,6 +45,42 @@ struct Candidates {
   }
 };
 
+inline constexpr int kHandful = 4 * kLanes;
+
+/// Calls `visit(vectors)` with a constant: the fewest vectors that hold `count`, a handful at most.
+template <int kVectors = 1, class Visit>
+HWY_INLINE void with_vectors_for(int count, const Visit& visit) {
+  if constexpr (kVectors < kHandful / kLanes) {
+    if (count > kVectors * kLanes) return with_vectors_for<kVectors + 1>(count, visit);
+  }
+  visit(std::integral_constant<int, kVectors>());
+}
+
+/// Calls `put(i, place)` for each of a handful of keys, once all have been read. A key's place is
+/// the number of better ones, and counting takes no branch.
+template <class Put>
+HWY_INLINE void count_places(const int32_t* keys, int count, const Put& put) {
+  with_vectors_for(
+      count, [&]<int kVectors>(std::integral_constant<int, kVectors>) OCTAVO_VECTOR_LAMBDA {
+        I32 ours[kVectors];
+        I32 better[kVectors];
+        for (int v = 0; v < kVectors; ++v) {
+          ours[v] = hn::LoadU(kI32, keys + (v * kLanes));
+          better[v] = hn::Zero(kI32);
+        }
+        for (int i = 0; i < count; ++i) {
+          const I32 theirs = hn::Set(kI32, keys[i]);
+          for (int v = 0; v < kVectors; ++v) {
+            better[v] = hn::Sub(better[v], hn::VecFromMask(kI32, hn::Gt(theirs, ours[v])));
+          }
+        }
+        alignas(I32) std::array<int32_t, size_t{kVectors} * kLanes> places;
+        for (int v = 0; v < kVectors; ++v) hn::Store(better[v], kI32, &places[v * kLanes]);
+        std::array<uint8_t, size_t{kVectors} * kLanes> earlier_equals{};
+        for (int i = 0; i < count; ++i) put(i, places[i] + earlier_equals[places[i]]++);
+      });
+}
+
 class Ranking {
  public:
   /// `spare` has as much room as `candidates`.
@@ -69,58 +91,51 @@ class Ranking {
 
   /// Puts at least the best `wanted`, or all there are, in order at the start.
   HWY_INLINE void sort_first(int64_t wanted) {
-    while (sorted_ < std::min(wanted, count_)) {
-      const Candidates part = all_ + sorted_;
-      const int64_t size = ends_[depth_] - sorted_;
-      if (size <= kHandful) {
-        sort_by_counting(part, static_cast<int>(size));
-      } else if (depth_ + 1 == kDeepest || patience_ < 0) {
+    while (taken_ < std::min(wanted, count_)) sort_next();
+  }
+
+  /// Takes a few, and puts them in order.
+  HWY_INLINE int64_t sort_next() {
+    const Candidates part = all_ + taken_;
+    const int64_t size = take(kHandful);
+    if (taken_ > in_order_) sort_by_counting(part, static_cast<int>(size));
+    return size;
+  }
+
+  /// Puts the next best after those taken before, in any order but that of equals. Gives how many:
+  /// from 1 to `most`. Some must be left.
+  HWY_INLINE int64_t take(int64_t most) {
+    while (ends_[depth_] - taken_ > most && taken_ >= in_order_) {
+      const Candidates part = all_ + taken_;
+      const int64_t size = ends_[depth_] - taken_;
+      if (depth_ + 1 == kDeepest || patience_ < 0) {
         sort_plainly(part, size);
       } else if (!split_or_finish(part, size)) {
         continue;
       }
-      sorted_ = ends_[depth_--];
+      in_order_ = ends_[depth_];
     }
-  }
-
-  static constexpr int kHandful = 4 * kLanes;
-
-  /// A candidate's place is the number of better ones, and counting takes no branch.
-  template <int kVectors = kHandful / kLanes>
-  HWY_INLINE static void sort_by_counting(Candidates part, int count) {
-    if constexpr (kVectors > 1) {
-      if (count <= (kVectors - 1) * kLanes) return sort_by_counting<kVectors - 1>(part, count);
-    }
-    using Column = std::array<int32_t, size_t{kVectors} * kLanes>;
-    alignas(I32) Column keys;
-    alignas(I32) Column indices;
-    alignas(I32) Column places;
-    I32 ours[kVectors];
-    I32 better[kVectors];
-    for (int v = 0; v < kVectors; ++v) {
-      ours[v] = hn::LoadU(kI32, part.keys + (v * kLanes));
-      better[v] = hn::Zero(kI32);
-      hn::Store(ours[v], kI32, &keys[v * kLanes]);
-      hn::Store(hn::LoadU(kI32, part.indices + (v * kLanes)), kI32, &indices[v * kLanes]);
-    }
-    for (int i = 0; i < count; ++i) {
-      const I32 theirs = hn::Set(kI32, part.keys[i]);
-      for (int v = 0; v < kVectors; ++v) {
-        better[v] = hn::Sub(better[v], hn::VecFromMask(kI32, hn::Gt(theirs, ours[v])));
-      }
-    }
-    for (int v = 0; v < kVectors; ++v) hn::Store(better[v], kI32, &places[v * kLanes]);
-    std::array<uint8_t, size_t{kVectors} * kLanes> earlier_equals{};
-    for (int i = 0; i < count; ++i) {
-      const int place = places[i] + earlier_equals[places[i]]++;
-      part.keys[place] = keys[i];
-      part.indices[place] = indices[i];
-    }
+    const int64_t size = std::min(most, ends_[depth_] - taken_);
+    taken_ += size;
+    if (taken_ == ends_[depth_]) --depth_;
+    return size;
   }
 
  private:
   /// Only an order that was made to defeat the pivots takes so many splits of each candidate.
   static constexpr int kDeepest = 64;
+
+  HWY_INLINE void sort_by_counting(Candidates part, int count) const {
+    const Candidates copy = spare_;
+    for (int i = 0; i < count; i += kLanes) {
+      hn::StoreU(hn::LoadU(kI32, part.keys + i), kI32, copy.keys + i);
+      hn::StoreU(hn::LoadU(kI32, part.indices + i), kI32, copy.indices + i);
+    }
+    count_places(part.keys, count, [&](int i, int place) OCTAVO_VECTOR_LAMBDA {
+      part.keys[place] = copy.keys[i];
+      part.indices[place] = copy.indices[i];
+    });
+  }
 
   HWY_NOINLINE void sort_plainly(Candidates part, int64_t size) const {
     std::copy_n(part.keys, size, spare_.keys);
@@ -173,7 +188,7 @@ class Ranking {
     int64_t front = split(part, size, pivot);
     const bool all_equal = front == 0;  // Those that equal the pivot, then, are the best.
     if (all_equal) front = pivot == INT32_MIN ? size : split(part, size, pivot - 1);
-    if (front < size) ends_[++depth_] = sorted_ + front;
+    if (front < size) ends_[++depth_] = taken_ + front;
     return all_equal;
   }
 
@@ -181,7 +196,8 @@ class Ranking {
   Candidates spare_;
   int64_t count_;
   int64_t patience_;
-  int64_t sorted_ = 0;
+  int64_t taken_ = 0;
+  int64_t in_order_ = 0;  ///< The end of the last part that needed no counting.
   /// Of the parts that wait, the next one last. No key of a part is above any of an earlier one.
   std::array<int64_t, kDeepest> ends_;
   int depth_ = 0;

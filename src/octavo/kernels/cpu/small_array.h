@@ -23,7 +23,7 @@ class SmallArray {
   const T& operator[](size_t index) const { return data_[index]; }
 
  private:
-  static constexpr size_t kFew = 4096 / sizeof(T);
+  static constexpr size_t kFew = 16384 / sizeof(T);
 
   std::array<T, kFew> few_;
   std::unique_ptr<T[]> allocated_;
