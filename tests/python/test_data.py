@@ -189,6 +189,9 @@ def test_a_config_gives_the_geometry_and_the_open_sizes(
         (hugging_face("CLIP", size=56), "crop_size"),
         ({"architectures": ["ViTModel"]}, "preprocessor_config.json"),
         (timm(crop_pct=0), "crop_pct"),
+        (timm(crop_pct="0.9"), "crop_pct"),
+        (timm(mean=["0.5", "0.5", "0.5"]), "mean"),
+        (hugging_face("ViT", size={"height": "8", "width": 8}), "size/height"),
         (timm(mean=json.loads("[" * 100 + "]" * 100)), "nested"),
     ],
 )

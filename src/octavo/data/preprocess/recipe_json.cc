@@ -52,7 +52,7 @@ Size size_from(const Json& json) {
 
 /// A number or a list of them, times `factor`, with one for each of the three colours.
 std::vector<double> colours_from(const Json& json, double factor) {
-  std::vector<double> values = json.is_array() ? json : Json::array({json});
+  auto values = json.is_array() ? json.get<std::vector<double>>() : std::vector{json.get<double>()};
   if (values.size() == 1) values.assign(3, values.front());
   if (values.size() != 3) fail("expected 1 or 3 values in {}", json.dump());
   for (double& value : values) value *= factor;
