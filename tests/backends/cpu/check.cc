@@ -45,6 +45,12 @@ std::vector<Tensor> before_guard_pages(const std::vector<Tensor>& tensors) {
   return guarded;
 }
 
+std::vector<Plan> plans_for(const Graph& graph) {
+  std::vector<Plan> plans;
+  for (const cpu::Isa isa : distinct_isas(graph)) plans.push_back(cpu::compile(graph, isa));
+  return plans;
+}
+
 /// On every instruction set, on one thread and on three. Results may not depend on the threads, and
 /// no step may be left to the reference. The inputs end at an unreadable page, so reading past them
 /// is caught.

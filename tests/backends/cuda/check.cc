@@ -26,6 +26,12 @@ ValueId stored_source(Sketch& sketch, const Shape& shape, DType dtype) {
   return sketch.graph.add(op::Cast{DType::Float32}, {sketch.input(shape, dtype)});
 }
 
+std::vector<Plan> plans_for(const Graph& graph) {
+  std::vector<Plan> plans;
+  plans.push_back(cuda::compile(graph));
+  return plans;
+}
+
 /// First from and to the GPU, where each tensor has memory of its own and an overrun is caught.
 /// Then twice from and to the host, which records and replays. All must give the same bytes.
 ::testing::AssertionResult matches_reference(const Graph& graph, const std::vector<Tensor>& inputs,

@@ -1,5 +1,5 @@
 // Comparing an engine with the reference. The tests in this folder run on every back end, each of
-// which defines `matches_reference`.
+// which defines `plans_for` and `matches_reference`.
 #pragma once
 
 #include <string>
@@ -34,6 +34,9 @@ inline std::vector<std::string> kernel_names(const Graph& graph,
                                              cpu::Isa isa = cpu::default_isa()) {
   return kernel_names(cpu::compile(graph, isa));
 }
+
+/// One for each way that the back end has of running the graph.
+std::vector<Plan> plans_for(const Graph& graph);
 
 /// Runs the graph in each way that the back end has. All results must be close to the reference's.
 ::testing::AssertionResult matches_reference(const Graph& graph, const std::vector<Tensor>& inputs,

@@ -266,9 +266,10 @@ TEST(Elementwise, DividingAnIntegerByZeroIsAnError) {
   const ValueId zeros = sketch.input(Tensor::zeros(DType::Int64, {4}));
   sketch.graph.add_output("y",
                           sketch.binary(BinaryKind::Mod, sketch.counts({4}, DType::Int64), zeros));
-  const Plan plan = cpu::compile(sketch.graph);
   ThreadPool pool(1);
-  EXPECT_THAT([&] { Context(plan, pool).run(sketch.inputs()); }, throws_with("divided by zero"));
+  for (const Plan& plan : plans_for(sketch.graph)) {
+    EXPECT_THAT([&] { Context(plan, pool).run(sketch.inputs()); }, throws_with("divided by zero"));
+  }
 }
 
 }  // namespace

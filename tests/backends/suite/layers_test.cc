@@ -98,7 +98,7 @@ Tensor filled(const Shape& shape, DType dtype, double value) {
   return cast(Tensor::of(shape, std::vector(element_count(shape), value)), dtype);
 }
 
-/// The sum of `depth` inputs of 255 against one weight, on each instruction set.
+/// The sum of `depth` inputs of 255 against one weight, in each plan.
 std::vector<float> extreme_sums(int64_t depth, int weight) {
   Case test;
   const ValueId x = test.dequantize(test.input(filled({1, depth}, DType::UInt8, 255)), uint8(1, 0));
@@ -107,8 +107,7 @@ std::vector<float> extreme_sums(int64_t depth, int weight) {
       "y", test.graph.add(op::MatMul{}, {x, test.dequantize(weights, {DType::Int8, {{1, 0}}})}));
   ThreadPool pool(1);
   std::vector<float> sums;
-  for (const cpu::Isa isa : cpu::supported_isas()) {
-    const Plan plan = cpu::compile(test.graph, isa);
+  for (const Plan& plan : plans_for(test.graph)) {
     sums.push_back(Context(plan, pool).run(test.inputs)[0].values<float>()[1]);
   }
   return sums;

@@ -193,9 +193,10 @@ TEST(Movement, AnIndexOutOfRangeIsAnError) {
                                      sketch.input(Tensor::of<int64_t>({2, 1}, {0, index}))};
       if (std::holds_alternative<op::ScatterElements>(op)) inputs.push_back(sketch.input({2, 1}));
       sketch.graph.add_output("y", sketch.graph.add(op, inputs));
-      const Plan plan = cpu::compile(sketch.graph);
-      EXPECT_THAT([&] { Context(plan, pool).run(sketch.inputs()); },
-                  throws_with(std::to_string(index), "size 5"));
+      for (const Plan& plan : plans_for(sketch.graph)) {
+        EXPECT_THAT([&] { Context(plan, pool).run(sketch.inputs()); },
+                    throws_with(std::to_string(index), "size 5"));
+      }
     }
   }
 }

@@ -91,12 +91,17 @@ Mismatches compare(const Tensor& found, const Tensor& expected, Agreement agreem
     const std::vector<double> ours = piece_of(found, first, kPiece);
     const std::vector<double> theirs = piece_of(expected, first, kPiece);
     const double slack = slack_for(theirs, found.dtype(), agreement);
+    const size_t width = size_of(found.dtype());
     for (int64_t i = 0; i < std::ssize(ours); ++i) {
+      // By their bytes, since a double does not hold every int64.
+      const size_t at = offset + (i * width);
+      const bool equal = is_float(found.dtype())
+                             ? ours[i] == theirs[i]
+                             : std::memcmp(found.data() + at, expected.data() + at, width) == 0;
       // What follows from an overflow depends on the order of the arithmetic.
-      const bool alike =
-          agreement == Agreement::Exact
-              ? ours[i] == theirs[i] || (std::isnan(ours[i]) && std::isnan(theirs[i]))
-              : !std::isfinite(theirs[i]) || std::abs(ours[i] - theirs[i]) <= slack;
+      const bool alike = agreement == Agreement::Exact
+                             ? equal || (std::isnan(ours[i]) && std::isnan(theirs[i]))
+                             : !std::isfinite(theirs[i]) || std::abs(ours[i] - theirs[i]) <= slack;
       if (!alike && pieces[piece].count++ == 0) pieces[piece] = {1, first + i, ours[i], theirs[i]};
     }
   });
