@@ -1,5 +1,8 @@
 #include "convert.h"
 
+#include <functional>
+#include <numeric>
+#include <span>
 #include <utility>
 
 #include "cuda_array.h"
@@ -30,6 +33,9 @@ Tensor elements_of(nb::handle object, nb::handle key) {
 Tensor to_tensor(nb::handle object, nb::handle key) {
   Tensor tensor = elements_of(object, key);
   if (tensor.dtype() != DType::Bool) return tensor;
+  const std::span bytes(tensor.data(), tensor.byte_size());
+  if (std::reduce(bytes.begin(), bytes.end(), std::byte{0}, std::bit_or()) <= std::byte{1})
+    return tensor;
   tensor = tensor.clone();
   normalize_bools(tensor);
   return tensor;
