@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <queue>
+#include <tuple>
 
 #include "octavo/quantize/ranges.h"
 #include "octavo/quantize/recovery/sensitivity.h"
@@ -35,29 +37,41 @@ struct Basket {
 
 /// Takes the step to a tighter budget that saves most for its noise, for as long as there is one.
 Basket fill_basket(const Prices& prices, double most_noise, double least_return) {
-  Basket basket;
-  std::map<NodeId, Priced> taken;
-  while (true) {
-    std::optional<std::pair<NodeId, Priced>> best;
-    double best_return = least_return;
-    for (const auto& [id, offers] : prices) {
-      const Priced& held = taken[id];
-      for (const Priced& offer : offers) {
-        const double noise = std::max(offer.noise - held.noise, 0.0);
-        const double saving = offer.bargain.saving - held.bargain.saving;
-        if (basket.noise + noise <= most_noise && saving > 0 && saving > best_return * noise) {
-          best = {id, offer};
-          best_return = saving / noise;
-        }
-      }
+  struct Step {
+    double yield;  ///< Saving for each noise.
+    NodeId id;
+    const Priced* from;
+    const Priced* to;
+
+    /// Among equals, the earlier layer and the earlier offer win.
+    bool operator<(const Step& other) const {
+      return std::tie(yield, other.id, other.to) < std::tie(other.yield, id, to);
     }
-    if (!best) return basket;
-    const auto& [id, offer] = *best;
-    basket.noise += offer.noise - taken[id].noise;
-    basket.saving += offer.bargain.saving - taken[id].bargain.saving;
-    basket.bargains[id] = offer.bargain;
-    taken[id] = offer;
+  };
+  std::priority_queue<Step> steps;
+  std::map<NodeId, const Priced*> held;
+  const auto hold = [&](NodeId id, const Priced& from) {
+    held[id] = &from;
+    for (const Priced& to : prices.at(id)) {
+      const double noise = std::max(to.noise - from.noise, 0.0);
+      const double saving = to.bargain.saving - from.bargain.saving;
+      if (saving > 0 && saving > least_return * noise) steps.push({saving / noise, id, &from, &to});
+    }
+  };
+  const Priced nothing;
+  for (const auto& [id, offers] : prices) hold(id, nothing);
+  Basket basket;
+  while (!steps.empty()) {
+    const auto [yield, id, from, to] = steps.top();
+    steps.pop();
+    const double noise = to->noise - from->noise;
+    if (held[id] != from || !(basket.noise + std::max(noise, 0.0) <= most_noise)) continue;
+    basket.noise += noise;
+    basket.saving += to->bargain.saving - from->bargain.saving;
+    basket.bargains[id] = to->bargain;
+    hold(id, *to);
   }
+  return basket;
 }
 
 /// Layers whose weights were not fitted have none, and nor has a model too large for gradients.
