@@ -140,7 +140,7 @@ Model load(const fs::path& path, const LoadOptions& options) {
   Graph graph = read_graph(path, options, names, files);
   quantizer::record_source(graph, settings_of(graph, options), files);
   quantizer::record_source_names(graph, std::move(names));
-  return with_context(quoted(path), [&] { return Model(simplify(graph)); });
+  return with_context(quoted(path), [&] { return Model(simplify(std::move(graph))); });
 }
 
 Model load_function(const tensorflow::Function& function, const LoadOptions& options) {
@@ -149,7 +149,7 @@ Model load_function(const tensorflow::Function& function, const LoadOptions& opt
   const auto [structure, weights] = quantizer::fingerprint_of(graph);
   quantizer::record_source(graph, fmt::format("{:x} {:x}", structure, weights), {});
   quantizer::record_source_names(graph);
-  return Model(simplify(graph));
+  return Model(simplify(std::move(graph)));
 }
 
 bool can_set_inputs(const fs::path& path) {

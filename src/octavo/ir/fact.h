@@ -25,6 +25,9 @@ struct Fact {
   Shape shape() const { return to_shape(dims); }
 };
 
+/// Whether any op infers the same from both. It may say no though that is so.
+bool infer_alike(const Fact& a, const Fact& b);
+
 /// "float32[?,3,224,224]"
 std::string to_string(const Fact& fact);
 

@@ -1,5 +1,8 @@
 #include "octavo/ir/graph.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "octavo/base/error.h"
 #include "octavo/ir/nesting.h"
 
@@ -60,6 +63,21 @@ void Graph::add_output(std::string name, ValueId value, std::vector<std::string>
   outputs_.push_back({std::move(name), value, std::move(dim_names)});
 }
 
+ValueId Graph::take_value(Graph& other, ValueId id, NodeId producer) {
+  values_.emplace_back(std::move(other.values_[id])).producer = producer;
+  return static_cast<ValueId>(values_.size()) - 1;
+}
+
+ValueId Graph::take_constant(Graph& other, ValueId id) { return take_value(other, id, kNoNode); }
+
+const Node& Graph::take_node(Graph& other, NodeId id, std::span<const ValueId> inputs) {
+  const auto producer = static_cast<NodeId>(nodes_.size());
+  Node& node = nodes_.emplace_back(std::move(other.nodes_[id]));
+  std::ranges::copy(inputs, node.inputs.begin());
+  for (ValueId& output : node.outputs) output = take_value(other, output, producer);
+  return node;
+}
+
 const Tensor* Graph::constant(ValueId id) const {
   const std::optional<Tensor>& tensor = fact(id).constant;
   return tensor ? &*tensor : nullptr;
@@ -90,6 +108,15 @@ std::vector<std::vector<NodeId>> Graph::consumers() const {
   return lists;
 }
 
+/// The inputs, then the constants, then what nodes give.
+bool Graph::is_in_pruned_order() const {
+  for (ValueId id = 0; id < std::ssize(inputs_); ++id) {
+    if (inputs_[id].value != id) return false;
+  }
+  return std::ranges::is_partitioned(values_,
+                                     [](const Value& value) { return value.producer == kNoNode; });
+}
+
 Graph Graph::pruned() && {
   std::vector<bool> needed(values_.size());
   std::vector<bool> kept(nodes_.size());
@@ -103,29 +130,31 @@ Graph Graph::pruned() && {
     for (const ValueId value : node.inputs) needed[value] = true;
     for (const ValueId value : node.outputs) needed[value] = true;
   }
+  for (const Port& port : inputs_) values_[port.value].name = port.name;
+  if (std::ranges::count(needed, false) + std::ranges::count(kept, false) == 0 &&
+      is_in_pruned_order()) {
+    return std::exchange(*this, {});
+  }
 
   Graph result;
   result.metadata = std::move(metadata);
-  result.symbols_ = symbols_;
+  result.continue_symbols(*this);
   std::vector<ValueId> new_ids(values_.size());
-  const auto take = [&](ValueId id, NodeId producer) {
-    new_ids[id] = static_cast<ValueId>(result.values_.size());
-    result.values_.emplace_back(std::move(values_[id])).producer = producer;
-    return new_ids[id];
-  };
   for (Port& port : inputs_) {
-    values_[port.value].name = port.name;
-    port.value = take(port.value, kNoNode);
+    new_ids[port.value] = result.take_value(*this, port.value, kNoNode);
+    port.value = new_ids[port.value];
   }
   for (ValueId id = 0; id < std::ssize(values_); ++id) {
-    if (needed[id] && values_[id].fact.constant) take(id, kNoNode);
+    if (needed[id] && values_[id].fact.constant) new_ids[id] = result.take_constant(*this, id);
   }
-  for (size_t id = 0; id < nodes_.size(); ++id) {
+  std::vector<ValueId> inputs;
+  for (NodeId id = 0; id < std::ssize(nodes_); ++id) {
     if (!kept[id]) continue;
-    const auto producer = static_cast<NodeId>(result.nodes_.size());
-    Node& node = result.nodes_.emplace_back(std::move(nodes_[id]));
-    for (ValueId& input : node.inputs) input = new_ids[input];
-    for (ValueId& output : node.outputs) output = take(output, producer);
+    inputs = nodes_[id].inputs;
+    for (ValueId& input : inputs) input = new_ids[input];
+    auto next = static_cast<ValueId>(result.values_.size());
+    for (const ValueId output : nodes_[id].outputs) new_ids[output] = next++;
+    result.take_node(*this, id, inputs);
   }
   for (Port& port : outputs_) port.value = new_ids[port.value];
   result.inputs_ = std::move(inputs_);

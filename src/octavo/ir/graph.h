@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -62,6 +63,12 @@ class Graph {
   /// `add_node`, for its first output.
   ValueId add(Op op, std::vector<ValueId> inputs, std::string name = "");
   void add_output(std::string name, ValueId value, std::vector<std::string> dim_names = {});
+  /// Moves a node of `other` here with its outputs, whose facts are not inferred again. So
+  /// `inputs` must have the facts of its old ones, and `continue_symbols` must have been called.
+  const Node& take_node(Graph& other, NodeId id, std::span<const ValueId> inputs);
+  ValueId take_constant(Graph& other, ValueId id);
+  /// Unknown sizes get none of the symbols that `other` has made.
+  void continue_symbols(const Graph& other) { symbols_ = other.symbols_; }
   void rename(ValueId value, std::string name) { values_.at(value).name = std::move(name); }
 
   const std::deque<Node>& nodes() const { return nodes_; }
@@ -97,6 +104,8 @@ class Graph {
   std::map<std::string, std::string> metadata;
 
  private:
+  bool is_in_pruned_order() const;
+  ValueId take_value(Graph& other, ValueId id, NodeId producer);
   ValueId add_value(std::string name, Fact fact, NodeId producer);
   std::vector<TensorInfo> infos(const std::vector<Port>& ports) const;
 

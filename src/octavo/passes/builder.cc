@@ -16,42 +16,53 @@ namespace {
 /// Folding may add this many elements to a model, beyond those that it replaces.
 constexpr int64_t kFoldingAllowance = 1 << 20;
 
-/// The node's outputs, if they are known now and worth storing.
-std::optional<std::vector<Tensor>> fold(const Graph& graph, const Node& node) {
-  if (node.is<op::Dequantize, op::If, op::Loop, op::Opaque>() || has_effects(node.op)) {
-    return std::nullopt;
-  }
-  if (const Fact& result = graph.fact(node.output());
-      result.elements && all_constant(*result.elements)) {
-    return std::vector{cast(Tensor::of(result.shape(), to_shape(*result.elements)), result.dtype)};
-  }
-  std::vector<Tensor> inputs;
+bool has_known_elements(const Fact& fact) { return fact.elements && all_constant(*fact.elements); }
+
+/// Whether the node's outputs are known now, and worth storing.
+bool folds(const Graph& graph, const Node& node) {
+  if (node.is<op::Dequantize, op::If, op::Loop, op::Opaque>() || has_effects(node.op)) return false;
+  const Fact& result = graph.fact(node.output());
+  if (has_known_elements(result)) return true;
   int64_t growth = 0;
   for (const ValueId input : node.inputs) {
     const Tensor* constant = graph.constant(input);
-    if (constant == nullptr) return std::nullopt;
-    inputs.push_back(*constant);
+    if (constant == nullptr) return false;
     growth -= constant->size();
   }
-  if (const Fact& result = graph.fact(node.output()); all_constant(result.dims)) {
-    growth += element_count(result.shape());
+  if (all_constant(result.dims)) growth += element_count(result.shape());
+  return growth <= kFoldingAllowance;
+}
+
+std::vector<Tensor> fold(const Graph& graph, const Node& node) {
+  if (const Fact& result = graph.fact(node.output()); has_known_elements(result)) {
+    return {cast(Tensor::of(result.shape(), to_shape(result.elements.value())), result.dtype)};
   }
-  if (growth > kFoldingAllowance) return std::nullopt;
+  std::vector<Tensor> inputs;
+  inputs.reserve(node.inputs.size());
+  for (const ValueId input : node.inputs) inputs.push_back(*graph.constant(input));
   return with_context(describe(node), [&] { return reference::evaluate(node.op, inputs); });
+}
+
+bool is_idle_assert(const Graph& graph, const Op& op, std::span<const ValueId> inputs) {
+  return std::holds_alternative<op::Assert>(op) && !inputs.empty() &&
+         always_holds(graph.fact(inputs[0]));
 }
 
 }  // namespace
 
+bool Builder::would_keep(const Graph& graph, const Node& node) {
+  return !is_idle_assert(graph, node.op, node.inputs) && !folds(graph, node);
+}
+
 std::vector<ValueId> Builder::add_all(Op op, std::vector<ValueId> inputs, std::string name) {
   if (name.empty()) name = scope_;
-  if (std::holds_alternative<op::Assert>(op) && !inputs.empty() && always_holds(fact(inputs[0]))) {
-    return {truth(std::move(name))};
-  }
+  if (is_idle_assert(graph_, op, inputs)) return {truth(std::move(name))};
   const Node& node = graph_.add_node(std::move(op), std::move(inputs), std::move(name));
   std::vector<ValueId> outputs = node.outputs;
-  if (const auto constants = fold(graph_, node)) {
+  if (folds(graph_, node)) {
+    const std::vector<Tensor> constants = fold(graph_, node);
     for (size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i] = graph_.add_constant((*constants)[i], graph_.value(outputs[i]).name);
+      outputs[i] = graph_.add_constant(constants[i], graph_.value(outputs[i]).name);
     }
   }
   return outputs;

@@ -27,6 +27,9 @@ class Builder {
   ValueId add(Op op, std::vector<ValueId> inputs, std::string name = "");
   std::vector<ValueId> add_all(Op op, std::vector<ValueId> inputs, std::string name = "");
 
+  /// Whether a copy of the node would stay a node.
+  static bool would_keep(const Graph& graph, const Node& node);
+
   ValueId constant(const Tensor& tensor, std::string name = "");
   /// An int64 vector.
   ValueId ints(const std::vector<int64_t>& values) { return constant(Tensor::vector(values)); }

@@ -21,12 +21,13 @@ constexpr auto kTidying = std::to_array<Rule>({
 
 }  // namespace
 
-Graph convert_layout(const Graph& graph, Layout layout) {
-  return rewrite(carry_transposes(graph, layout), kTidying);
+Graph convert_layout(Graph graph, Layout layout) {
+  return rewrite(carry_transposes(std::move(graph), layout), kTidying);
 }
 
-Graph convert_layout_sharing_weights(const Graph& graph, Layout layout) {
-  return rewrite(carry_transposes(graph, layout), std::span(kTidying).first(kTidying.size() - 1));
+Graph convert_layout_sharing_weights(Graph graph, Layout layout) {
+  return rewrite(carry_transposes(std::move(graph), layout),
+                 std::span(kTidying).first(kTidying.size() - 1));
 }
 
 }  // namespace octavo

@@ -136,9 +136,9 @@ class Hoister {
 
 }  // namespace
 
-Graph move_data_as_integers(const Graph& graph) {
+Graph move_data_as_integers(Graph graph) {
   // Sinking comes first, so that a pool between different parameters shrinks what is requantized.
-  Graph sunk = rewrite(graph, kRules);
+  Graph sunk = rewrite(std::move(graph), kRules);
   if (std::ranges::none_of(sunk.nodes(), &Node::is<op::Quantize>)) return sunk;
   return rewrite(Hoister(sunk).run(), kRules);
 }

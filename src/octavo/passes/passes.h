@@ -14,10 +14,10 @@ namespace octavo {
 /// Conv or MatMul beside them. Activations and normalizations that the source spelled out are
 /// single ops. Duplicates, no-ops and transposes that cancel are gone. Layouts stay as they were,
 /// and no Quantize or Dequantize node moves. This is the only pass that looks into bodies.
-Graph simplify(const Graph& graph);
+Graph simplify(Graph graph);
 
 /// Every spatial op in `layout`, with transposes only where they cannot be cancelled.
-Graph convert_layout(const Graph& graph, Layout layout);
+Graph convert_layout(Graph graph, Layout layout);
 
 /// For engines: ops that only move or select elements work on integers wherever that is exact.
 ///
@@ -27,7 +27,7 @@ Graph convert_layout(const Graph& graph, Layout layout);
 ///
 /// Afterwards each Dequantize stands right before the arithmetic that reads it, and each Quantize
 /// right after the arithmetic that feeds it. Quantized weights are Dequantize(constant).
-Graph move_data_as_integers(const Graph& graph);
+Graph move_data_as_integers(Graph graph);
 
 /// For engines: int8 activations become uint8, their zero points raised by 128. Constants and the
 /// graph's own inputs and outputs keep their types.

@@ -78,15 +78,15 @@ Replacement Rewriter::earlier_twin(const Node& node) {
 
 void Rewriter::add_uses(ValueId value, int count) {
   uses_.resize(graph().values().size());
-  std::vector<std::pair<ValueId, int>> changes = {{value, count}};
-  while (!changes.empty()) {
-    const auto [changed, amount] = changes.back();
-    changes.pop_back();
+  changes_.emplace_back(value, count);
+  while (!changes_.empty()) {
+    const auto [changed, amount] = changes_.back();
+    changes_.pop_back();
     const bool was_used = uses_[changed] > 0;
     uses_[changed] += amount;
     const Node* producer = graph().producer(changed);
     if (producer == nullptr || was_used == (uses_[changed] > 0)) continue;
-    for (const ValueId input : producer->inputs) changes.emplace_back(input, was_used ? -1 : 1);
+    for (const ValueId input : producer->inputs) changes_.emplace_back(input, was_used ? -1 : 1);
   }
 }
 
@@ -109,44 +109,68 @@ ValueId Rewriter::settle(ValueId value, int count) {
   return value;
 }
 
-bool Rewriter::sweep(const Graph& source) {
+bool Rewriter::sweep(Graph& source) {
   const std::vector<int> counts = reference_counts(source);
+  std::vector<bool> stays;
+  for (const Node& node : source.nodes()) stays.push_back(would_keep(source, node));
+  // Of the old values. A node whose inputs all have the facts that they had is just moved.
+  std::vector<bool> has_new_fact(counts.size());
+  graph().continue_symbols(source);
   for (ValueId value = 0; value < std::ssize(counts); ++value) {
-    if (source.producer(value) == nullptr) add_uses(mapped(value), counts[value]);
+    if (source.producer(value) != nullptr) continue;
+    if (source.constant(value) != nullptr) {
+      map(value, graph().take_constant(source, value));
+    } else {
+      has_new_fact[value] = !infer_alike(source.fact(value), fact(mapped(value)));
+    }
+    add_uses(mapped(value), counts[value]);
   }
   bool changed = false;
-  for (const Node& node : source.nodes()) {
-    copy(node);
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  for (NodeId id = 0; id < std::ssize(stays); ++id) {
+    const Node& node = source.nodes()[id];
+    const bool effective = has_effects(node.op);
+    inputs = node.inputs;
+    for (ValueId& input : inputs) input = mapped(input);
+    outputs = node.outputs;
+    if (stays[id] &&
+        std::ranges::none_of(node.inputs, [&](ValueId x) { return has_new_fact[x]; })) {
+      const Node& moved = graph().take_node(source, id, inputs);
+      for (size_t i = 0; i < outputs.size(); ++i) map(outputs[i], moved.outputs[i]);
+    } else {
+      copy(node, node.op, inputs);
+      for (const ValueId x : outputs)
+        has_new_fact[x] = !infer_alike(source.fact(x), fact(mapped(x)));
+    }
     // A node with an effect stays a user of its inputs, though nothing may read its output.
-    if (node.outputs.empty()) continue;
-    if (has_effects(node.op)) add_uses(mapped(node.output()), 1);
-    // The uses that the old node stood for pass to its copy.
-    for (const ValueId output : node.outputs) add_uses(mapped(output), counts[output]);
-    for (const ValueId input : node.inputs) add_uses(mapped(input), -1);
-    if (node.outputs.size() > 1 || counts[node.output()] == 0) continue;
-    const ValueId copied = mapped(node.output());
-    map(node.output(), settle(copied, counts[node.output()]));
-    changed = changed || mapped(node.output()) != copied;
+    if (outputs.empty()) continue;
+    const ValueId old = outputs.front();
+    const ValueId moved = mapped(old);
+    if (effective) add_uses(moved, 1);
+    // The uses that the old node stood for pass to the new one.
+    for (const ValueId output : outputs) add_uses(mapped(output), counts[output]);
+    for (const ValueId input : inputs) add_uses(input, -1);
+    if (outputs.size() > 1 || counts[old] == 0) continue;
+    map(old, settle(moved, counts[old]));
+    if (mapped(old) == moved) continue;
+    changed = true;
+    has_new_fact[old] = has_new_fact[old] || !infer_alike(fact(moved), fact(mapped(old)));
   }
   return changed;
 }
 
-Graph rewrite(const Graph& graph, std::span<const Rule> rules) {
-  Graph result;
-  const Graph* source = &graph;
+Graph rewrite(Graph graph, std::span<const Rule> rules) {
   bool changed = true;
   for (int sweep = 0; changed && sweep < kMaxSweeps; ++sweep) {
-    Rewriter rewriter(*source, rules);
-    changed = rewriter.sweep(*source);
-    // A mere copy of the last sweep's result. Folding a node would have added a value.
-    if (sweep > 0 && !changed && rewriter.graph().values().size() == result.values().size()) break;
+    Rewriter rewriter(graph, rules);
+    changed = rewriter.sweep(graph);
     Graph next = rewriter.finish();
     // Nodes that were folded or dead may have been what held a rule back.
-    changed = changed || next.nodes().size() != source->nodes().size();
-    result = std::move(next);
-    source = &result;
+    changed = changed || next.nodes().size() != graph.nodes().size();
+    graph = std::move(next);
   }
-  return result;
+  return graph;
 }
 
 }  // namespace octavo

@@ -1,6 +1,6 @@
 // The driver of peephole rules.
 //
-// A sweep copies each node into a new graph and offers the copy to the rules. A rule looks
+// A sweep moves each node into a new graph and offers it to the rules. A rule looks
 // backwards from it, adds nodes, and returns the value that replaces its output:
 //
 //     Replacement square(Rewriter& rewriter, const Node& node) {
@@ -17,6 +17,7 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "octavo/passes/builder.h"
@@ -32,7 +33,7 @@ using Replacement = std::optional<ValueId>;
 using Rule = Replacement (*)(Rewriter& rewriter, const Node& node);
 
 /// Sweeps until no rule applies. Where several do, the first wins.
-Graph rewrite(const Graph& graph, std::span<const Rule> rules);
+Graph rewrite(Graph graph, std::span<const Rule> rules);
 
 /// The new graph of one sweep, as rules see it.
 class Rewriter : public GraphCopier {
@@ -54,12 +55,12 @@ class Rewriter : public GraphCopier {
   Replacement earlier_twin(const Node& node);
 
  private:
-  friend Graph rewrite(const Graph& graph, std::span<const Rule> rules);
+  friend Graph rewrite(Graph graph, std::span<const Rule> rules);
 
   Rewriter(const Graph& source, std::span<const Rule> rules);
 
-  /// Whether any rule applied.
-  bool sweep(const Graph& source);
+  /// Whether any rule applied. It leaves only the ports in `source`.
+  bool sweep(Graph& source);
   /// What stands for a new value, of which there are `count` uses, once no rule applies to it.
   ValueId settle(ValueId value, int count);
   /// Changes a value's count. A node counts as a user only while its own output has any.
@@ -67,6 +68,7 @@ class Rewriter : public GraphCopier {
 
   std::span<const Rule> rules_;
   std::vector<int> uses_;
+  std::vector<std::pair<ValueId, int>> changes_;  // For `add_uses`, which would else allocate.
   std::unordered_map<size_t, std::vector<const Node*>> nodes_by_hash_;
 };
 

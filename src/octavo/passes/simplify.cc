@@ -53,8 +53,8 @@ constexpr auto kRules = std::to_array<Rule>({
     merge_float_duplicates,
 });
 
-Graph simplify_own_nodes(const Graph& graph) {
-  Graph simple = rewrite(graph, kRules);
+Graph simplify_own_nodes(Graph graph) {
+  Graph simple = rewrite(std::move(graph), kRules);
   const double transposed = transposed_elements(simple);
   if (transposed == 0) return simple;
   Graph carried = rewrite(carry_transposes(simple, std::nullopt), kRules);
@@ -63,8 +63,8 @@ Graph simplify_own_nodes(const Graph& graph) {
 
 }  // namespace
 
-Graph simplify(const Graph& graph) {
-  Graph simple = simplify_own_nodes(graph);
+Graph simplify(Graph graph) {
+  Graph simple = simplify_own_nodes(std::move(graph));
   if (!has_bodies(simple)) return simple;
   // Counters and conditions show only in a plain body, and settling leaves more to simplify.
   simple = settle_control_flow(change_bodies(simple, simplify_own_nodes));

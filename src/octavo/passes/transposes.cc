@@ -253,7 +253,7 @@ class TransposeCarrier {
 
 }  // namespace
 
-Graph carry_transposes(const Graph& graph, std::optional<Layout> layout) {
+Graph carry_transposes(Graph graph, std::optional<Layout> layout) {
   const auto transposes = [&](const Node& node) {
     return node.is<op::Transpose>() || spatial_order(graph, node, layout).has_value();
   };

@@ -36,7 +36,8 @@ Graph with_float_weights(Graph graph, const Target& target, const Demands& deman
   const Node* scaled = first_with_scale(graph);
   if (scaled == nullptr) {
     const bool any = std::ranges::any_of(graph.nodes(), &Node::is<op::Dequantize>);
-    return any ? simplify(rewrite(graph, std::array<Rule, 1>{expand_constant})) : std::move(graph);
+    return any ? simplify(rewrite(std::move(graph), std::array<Rule, 1>{expand_constant}))
+               : std::move(graph);
   }
   const std::vector<bool> trained = trained_nodes(graph);
   const std::vector<bool> sizes = made_of_sizes(graph);
@@ -181,13 +182,13 @@ Graph prepare(const Graph& graph, const Target& target, const Demands& demands) 
       return layout_of(node.op) == Layout::ChannelsLast;
     };
     return std::ranges::any_of(result.nodes(), is_last)
-               ? convert_layout(result, Layout::ChannelsFirst)
+               ? convert_layout(std::move(result), Layout::ChannelsFirst)
                : std::move(result);
   }
   if (demands.strict) result = with_integer_forms(result, target);
   std::vector<Rule> rules = {limit_before_root, as_product};
   if (target.is_wide()) rules.push_back(for_wide_activations);
-  result = spell_out_functions(rewrite(result, rules), [&](const Node& node) {
+  result = spell_out_functions(rewrite(std::move(result), rules), [&](const Node& node) {
     return !demands.strict && !has_fine_steps(node);
   });
   return with_depthwise_scales(result);

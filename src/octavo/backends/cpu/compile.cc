@@ -21,10 +21,10 @@ constexpr std::array<std::string_view, 10> kTactics = {
 
 }  // namespace
 
-Graph prepare(const Graph& graph) {
+Graph prepare(Graph graph) {
   require_supported(graph);
-  return make_activations_unsigned(
-      move_data_as_integers(convert_layout_sharing_weights(graph, Layout::ChannelsLast)));
+  return make_activations_unsigned(move_data_as_integers(
+      convert_layout_sharing_weights(std::move(graph), Layout::ChannelsLast)));
 }
 
 std::optional<Step> lower(const Lowering& lowering, const Node& root) {
@@ -49,7 +49,7 @@ std::string default_tactic() {
 }
 
 Plan compile(Graph graph, Isa isa, const std::string& tactic) {
-  graph = prepare(graph);
+  graph = prepare(std::move(graph));
   const Lowering lowering(graph, isa, tactic);
   // So that a float model is never in memory twice. A Graph offers no way to change a value, but
   // this one is ours, and matchers look only backwards from their root.

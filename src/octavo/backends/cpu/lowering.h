@@ -59,7 +59,7 @@ class Lowering {
 };
 
 /// The graph in the form that the matchers take. Throws as `compile` does.
-Graph prepare(const Graph& graph);
+Graph prepare(Graph graph);
 
 /// The step of the first matcher that takes the node.
 std::optional<Step> lower(const Lowering& lowering, const Node& root);

@@ -52,7 +52,8 @@ class KeptBoxes {
 
   /// The lanes of `standing` that the boxes from `first` to `end` spare, and perhaps fewer, if
   /// another kept box suppresses them.
-  HWY_INLINE uint64_t spared(const Boxes& boxes, uint64_t standing, size_t first, size_t end) const {
+  HWY_INLINE uint64_t spared(const Boxes& boxes, uint64_t standing, size_t first,
+                             size_t end) const {
     // Only the last box that may suppress a candidate is tried, and it nearly always does.
     F32 shared = hn::Zero(kF32);
     F32 area = hn::Zero(kF32);

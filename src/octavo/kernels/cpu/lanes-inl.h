@@ -50,7 +50,8 @@ HWY_INLINE void store_chosen(I32 values, LaneMask chosen, int32_t* to) {
     }
     return orders;
   }();
-  const I32 order = hn::PromoteTo(kI32, hn::LoadU(kU8Narrow, kOrders[bits_of(kI32, chosen)].data()));
+  const I32 order =
+      hn::PromoteTo(kI32, hn::LoadU(kU8Narrow, kOrders[bits_of(kI32, chosen)].data()));
   hn::StoreU(hn::TableLookupLanes(values, hn::IndicesFromVec(kI32, order)), kI32, to);
 #endif
 }

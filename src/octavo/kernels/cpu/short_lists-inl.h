@@ -27,8 +27,9 @@ class ShortLists {
   HWY_INLINE void add(Candidates list, int count, int32_t begin, int32_t* record) {
     if (filled_ + count > kRoom) settle();
     int32_t* const sorted = &sorted_[filled_];
-    count_places(list.keys, count,
-                 [&](int i, int place) OCTAVO_VECTOR_LAMBDA { sorted[place] = list.indices[i] - begin; });
+    count_places(list.keys, count, [&](int i, int place) OCTAVO_VECTOR_LAMBDA {
+      sorted[place] = list.indices[i] - begin;
+    });
     *record = count;
     records_[waiting_++] = record;
     filled_ += count;

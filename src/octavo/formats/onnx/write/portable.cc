@@ -202,16 +202,17 @@ Graph in_portable_form(const Graph& graph, bool is_foreign) {
   Graph result = change_bodies(with_scan_outputs(graph), [&](const Graph& body) {
     return in_portable_form(body, is_foreign);
   });
-  result =
-      changes_layout ? convert_layout(result, Layout::ChannelsFirst) : std::move(result).pruned();
+  result = changes_layout ? convert_layout(std::move(result), Layout::ChannelsFirst)
+                          : std::move(result).pruned();
   result = with_computed_padding(std::move(result));
   if (!is_foreign) return result;
   constexpr auto kDenseRules =
       std::to_array<Rule>({dense_as_convolution, rules::activate_before_reshaping});
-  result = convert_layout(rewrite(result, kDenseRules), Layout::ChannelsFirst);
+  result = convert_layout(rewrite(std::move(result), kDenseRules), Layout::ChannelsFirst);
   constexpr auto kRules = std::to_array<Rule>(
       {store_weights_unsigned, round_bias, round_before_clip, keep_fine_mean_in_float});
-  return rewrite(make_activations_unsigned_by_quantizing(move_data_as_integers(result)), kRules);
+  return rewrite(make_activations_unsigned_by_quantizing(move_data_as_integers(std::move(result))),
+                 kRules);
 }
 
 }  // namespace

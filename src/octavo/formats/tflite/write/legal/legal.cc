@@ -43,14 +43,14 @@ Graph legalize(const Graph& graph) {
   });
   Graph result = spell_out_roi_align(spell_out_crops(without_messages(graph)));
   require_supported(result);
-  result = rewrite(result, std::to_array<Rule>({clip_real_values, scale_hard_sigmoid}));
+  result = rewrite(std::move(result), std::to_array<Rule>({clip_real_values, scale_hard_sigmoid}));
   result = fit_control_flow(fit_suppression(result));
   // A GroupNorm's formula is the shortest in the layout that the GroupNorm ends up in.
   result = spell_out_functions(result, &Node::is<op::GroupNorm>);
-  result = spell_out_functions(convert_layout(result, Layout::ChannelsLast));
-  result = rewrite(absorb_channel_orders(move_data_as_integers(result)), kRules);
+  result = spell_out_functions(convert_layout(std::move(result), Layout::ChannelsLast));
+  result = rewrite(absorb_channel_orders(move_data_as_integers(std::move(result))), kRules);
   // The second round moves the pads and reshapes that the first one added.
-  result = rewrite(move_data_as_integers(result), kRules);
+  result = rewrite(move_data_as_integers(std::move(result)), kRules);
   return result;
 }
 
