@@ -129,7 +129,7 @@ def growth(folder: Path) -> Iterator[Row]:
     }
     for (name, usual), words in jobs.items():
         commands = {str(n): [*OCTAVO_COMMAND, *words(n)] for n in (usual, usual * FACTOR)}
-        small, large = compare_commands(commands, rounds=1)
+        small, large = compare_commands(commands, rounds=3)
         yield verdict(
             f"{name}: {usual:,} to {usual * FACTOR:,} costs under {FACTOR * SLACK:.0f}x",
             f"{small['seconds']:.2f} to {large['seconds']:.2f} s, "

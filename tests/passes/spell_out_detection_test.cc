@@ -11,7 +11,7 @@ namespace octavo::testing {
 namespace {
 
 /// A reader simplifies what a writer has spelled out, so that must keep the values too.
-void expect_same_values(const OneNode& node, Graph (*spell_out)(const Graph&)) {
+void expect_same_values(const OneNode& node, Graph (*spell_out)(Graph)) {
   const std::vector<Tensor> expected = reference::evaluate(node.op, node.inputs);
   for (const bool open : {false, true}) {
     const Graph plain = spell_out(node.graph(open));

@@ -89,8 +89,9 @@ std::string settings_of(const Graph& graph, const LoadOptions& options) {
 /// `files` gets those that hold the model.
 Graph read_graph(const fs::path& path, const LoadOptions& options, quantizer::TensorNames& names,
                  std::vector<fs::path>& files) {
-  const auto cut_as_asked = [&](const Graph& graph) {
-    return with_context(quoted(path), [&] { return cut(graph, options.inputs, options.outputs); });
+  const auto cut_as_asked = [&](Graph graph) {
+    return with_context(quoted(path),
+                        [&] { return cut(std::move(graph), options.inputs, options.outputs); });
   };
   const auto refuse_signature = [&] {
     if (options.signature.empty()) return;

@@ -309,7 +309,7 @@ Values inline_graph(Builder& builder, const Graph& graph, std::span<const ValueI
   return inline_values(builder, graph, inputs, output_values(graph), true);
 }
 
-Graph change_bodies(const Graph& graph, const std::function<Graph(const Graph&)>& change) {
+Graph change_bodies(Graph graph, const std::function<Graph(const Graph&)>& change) {
   if (!has_bodies(graph)) return graph;
   GraphCopier copier(graph);
   for (const Node& node : graph.nodes()) {
@@ -318,7 +318,7 @@ Graph change_bodies(const Graph& graph, const std::function<Graph(const Graph&)>
   return copier.finish();
 }
 
-Graph without_messages(const Graph& graph) {
+Graph without_messages(Graph graph) {
   if (std::ranges::none_of(graph.nodes(), has_effects, &Node::op)) return graph;
   GraphCopier copier(graph);
   for (const Node& node : graph.nodes()) {

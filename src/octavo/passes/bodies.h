@@ -80,9 +80,9 @@ std::vector<ValueId> output_values(const Graph& graph);
 std::vector<bool> needed_values(const Graph& graph, std::span<const ValueId> wanted, bool effects);
 
 /// The graph with `change` applied to the bodies of its own nodes. See `with_bodies`.
-Graph change_bodies(const Graph& graph, const std::function<Graph(const Graph&)>& change);
+Graph change_bodies(Graph graph, const std::function<Graph(const Graph&)>& change);
 
 /// The graph without Assert and Print at any depth, for formats that have neither.
-Graph without_messages(const Graph& graph);
+Graph without_messages(Graph graph);
 
 }  // namespace octavo

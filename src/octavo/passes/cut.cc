@@ -106,7 +106,7 @@ Graph extract(const Graph& graph, const std::vector<Port>& inputs, const std::ve
 
 }  // namespace
 
-Graph cut(const Graph& graph, const std::vector<std::string>& inputs,
+Graph cut(Graph graph, const std::vector<std::string>& inputs,
           const std::vector<std::string>& outputs) {
   if (inputs.empty() && outputs.empty()) return graph;
   std::vector<Port> new_inputs = find_ports(graph, inputs);

@@ -35,7 +35,7 @@ Graph make_activations_unsigned(Graph graph);
 
 /// The part of the graph between the values with these names. An empty list keeps that end as it
 /// is. Throws InputError, with the nearest names, for one that the graph does not have.
-Graph cut(const Graph& graph, const std::vector<std::string>& inputs,
+Graph cut(Graph graph, const std::vector<std::string>& inputs,
           const std::vector<std::string>& outputs);
 
 }  // namespace octavo

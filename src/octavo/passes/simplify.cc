@@ -67,8 +67,8 @@ Graph simplify(Graph graph) {
   Graph simple = simplify_own_nodes(std::move(graph));
   if (!has_bodies(simple)) return simple;
   // Counters and conditions show only in a plain body, and settling leaves more to simplify.
-  simple = settle_control_flow(change_bodies(simple, simplify_own_nodes));
-  return simplify_own_nodes(change_bodies(simple, simplify));
+  simple = settle_control_flow(change_bodies(std::move(simple), simplify_own_nodes));
+  return simplify_own_nodes(change_bodies(std::move(simple), simplify));
 }
 
 }  // namespace octavo

@@ -356,7 +356,7 @@ Values spell(Builder& builder, const op::SoftNms& /*op*/, const Values& inputs) 
 }
 
 template <class T>
-Graph spell_out_each(const Graph& graph) {
+Graph spell_out_each(Graph graph) {
   bool found = false;
   for_each_node(graph, [&](const Graph& /*owner*/, const Node& node) { found |= node.is<T>(); });
   if (!found) return graph;
@@ -379,10 +379,10 @@ Graph spell_out_each(const Graph& graph) {
 
 }  // namespace
 
-Graph spell_out_crops(const Graph& graph) { return spell_out_each<op::CropAndResize>(graph); }
+Graph spell_out_crops(Graph graph) { return spell_out_each<op::CropAndResize>(std::move(graph)); }
 
-Graph spell_out_roi_align(const Graph& graph) { return spell_out_each<op::RoiAlign>(graph); }
+Graph spell_out_roi_align(Graph graph) { return spell_out_each<op::RoiAlign>(std::move(graph)); }
 
-Graph spell_out_soft_nms(const Graph& graph) { return spell_out_each<op::SoftNms>(graph); }
+Graph spell_out_soft_nms(Graph graph) { return spell_out_each<op::SoftNms>(std::move(graph)); }
 
 }  // namespace octavo

@@ -9,12 +9,12 @@
 namespace octavo {
 
 /// CropAndResize becomes Gather, Select and arithmetic, on at most four axes.
-Graph spell_out_crops(const Graph& graph);
+Graph spell_out_crops(Graph graph);
 
 /// RoiAlign becomes the same. Unless a bin has 1 or 2 samples along each axis, they are in a Loop.
-Graph spell_out_roi_align(const Graph& graph);
+Graph spell_out_roi_align(Graph graph);
 
 /// SoftNms becomes a Loop that keeps one box in each iteration.
-Graph spell_out_soft_nms(const Graph& graph);
+Graph spell_out_soft_nms(Graph graph);
 
 }  // namespace octavo

@@ -4,7 +4,7 @@
 
 namespace octavo::onnx {
 
-Graph replace_loops(const Graph& graph, const LoopReplacer& replace) {
+Graph replace_loops(Graph graph, const LoopReplacer& replace) {
   if (std::ranges::none_of(graph.nodes(), &Node::is<op::Loop>)) return graph;
   GraphCopier copier(graph);
   for (const Node& node : graph.nodes()) {

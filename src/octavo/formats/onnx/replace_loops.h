@@ -13,6 +13,6 @@ using LoopReplacer = std::function<std::optional<std::vector<ValueId>>(
     Builder& builder, const op::Loop& op, const std::vector<ValueId>& inputs)>;
 
 /// The graph with its own loops replaced. Their outputs keep their names.
-Graph replace_loops(const Graph& graph, const LoopReplacer& replace);
+Graph replace_loops(Graph graph, const LoopReplacer& replace);
 
 }  // namespace octavo::onnx

@@ -181,7 +181,7 @@ Op border_op(Border border, Outputs outputs) {
 }
 
 Graph flattened(Graph graph) {
-  if (has_messages(graph)) graph = without_messages(graph);
+  if (has_messages(graph)) graph = without_messages(std::move(graph));
   return has_bodies(graph) ? Flattener().run(graph) : std::move(graph);
 }
 

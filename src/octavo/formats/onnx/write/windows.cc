@@ -69,7 +69,7 @@ Window portable_window(const Window& window, const Fact& x) {
 Graph with_computed_padding(Graph graph) {
   const auto needs = [&](const Node& node) { return needs_computed_padding(graph, node); };
   if (std::ranges::none_of(graph.nodes(), needs)) return graph;
-  return rewrite(graph, std::array<Rule, 1>{compute_padding});
+  return rewrite(std::move(graph), std::array<Rule, 1>{compute_padding});
 }
 
 }  // namespace octavo::onnx

@@ -106,13 +106,13 @@ Values rebuilt(Builder& outer, const op::Loop& op, const Values& inputs, const A
 
 }  // namespace
 
-Graph rows_from_appends(const Graph& graph) {
+Graph rows_from_appends(Graph graph) {
   if (!has_bodies(graph)) return graph;
   const auto rebuild = [](Builder& outer, const op::Loop& op, const Values& inputs) {
     const Appends appends = find_appends(op);
     return appends.empty() ? std::nullopt : std::optional(rebuilt(outer, op, inputs, appends));
   };
-  return replace_loops(change_bodies(graph, rows_from_appends), rebuild);
+  return replace_loops(change_bodies(std::move(graph), rows_from_appends), rebuild);
 }
 
 }  // namespace octavo::onnx

@@ -190,8 +190,9 @@ bool reorders(const Graph& graph) {
 
 }  // namespace
 
-Graph absorb_channel_orders(const Graph& graph) {
-  Graph earlier = rewrite(graph, std::to_array<Rule>({fit_depth_to_space, reorder_earlier}));
+Graph absorb_channel_orders(Graph graph) {
+  Graph earlier =
+      rewrite(std::move(graph), std::to_array<Rule>({fit_depth_to_space, reorder_earlier}));
   if (!reorders(earlier)) return earlier;
   Graph later = rewrite(earlier, std::to_array<Rule>({reorder_after_joining, reorder_later}));
   // One that was moved and not absorbed may no longer be a TRANSPOSE, which XNNPACK has.

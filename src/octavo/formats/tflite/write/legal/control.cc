@@ -315,8 +315,9 @@ bool is_updatable(DType dtype) {
   return std::ranges::count(types, dtype) > 0;
 }
 
-Graph fit_control_flow(const Graph& graph) {
-  return has_bodies(graph) ? replace_nodes(move_data_as_integers(graph), fit_body) : graph;
+Graph fit_control_flow(Graph graph) {
+  if (!has_bodies(graph)) return graph;
+  return replace_nodes(move_data_as_integers(std::move(graph)), fit_body);
 }
 
 }  // namespace octavo::tflite::writing

@@ -44,7 +44,7 @@ Graph legalize(const Graph& graph) {
   Graph result = spell_out_roi_align(spell_out_crops(without_messages(graph)));
   require_supported(result);
   result = rewrite(std::move(result), std::to_array<Rule>({clip_real_values, scale_hard_sigmoid}));
-  result = fit_control_flow(fit_suppression(result));
+  result = fit_control_flow(fit_suppression(std::move(result)));
   // A GroupNorm's formula is the shortest in the layout that the GroupNorm ends up in.
   result = spell_out_functions(result, &Node::is<op::GroupNorm>);
   result = spell_out_functions(convert_layout(std::move(result), Layout::ChannelsLast));

@@ -77,18 +77,18 @@ Replacement scale_hard_sigmoid(Rewriter& rewriter, const Node& node);
 // channels.cc
 
 /// Takes pixel shuffles and channel shuffles into the weights of the convolutions around them.
-Graph absorb_channel_orders(const Graph& graph);
+Graph absorb_channel_orders(Graph graph);
 
 // control.cc
 
 /// Loop -> Loop that carries its rows. Quantized values cross the ports of bodies as integers.
-Graph fit_control_flow(const Graph& graph);
+Graph fit_control_flow(Graph graph);
 
 // suppression.cc
 
 /// NonMaxSuppression, SoftNms -> formulas and loops. The SoftNms nodes in them stand for
 /// NON_MAX_SUPPRESSION_V4, and have its rules.
-Graph fit_suppression(const Graph& graph);
+Graph fit_suppression(Graph graph);
 
 // What they share.
 

@@ -113,10 +113,10 @@ std::optional<Terms> fit_node(const Node& node, const Terms& operands) {
 
 }  // namespace
 
-Graph fit_suppression(const Graph& graph) {
+Graph fit_suppression(Graph graph) {
   const bool has_any =
       std::ranges::any_of(graph.nodes(), &Node::is<op::NonMaxSuppression, op::SoftNms>);
-  return has_any ? replace_nodes(graph, fit_node) : graph;
+  return has_any ? replace_nodes(graph, fit_node) : std::move(graph);
 }
 
 }  // namespace octavo::tflite::writing
