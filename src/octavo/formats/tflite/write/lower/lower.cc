@@ -172,7 +172,7 @@ class Lowering {
 
   /// The scales of the elements that a node moves, if they have any.
   std::optional<Quantization> moved_scales(const Node& node) const {
-    for (const int operand : moved_operands(node)) {
+    for (const int operand : passed_operands(node)) {
       const std::optional<Slot>& home = values_.home(node.inputs[operand]);
       if (home && values_.form(*home).scales) return values_.form(*home).scales;
     }

@@ -118,6 +118,10 @@ std::vector<bool> find_sizes(const Graph& graph, const Call& call) {
 
 }  // namespace
 
+std::vector<int> passed_operands(const Node& node) {
+  return is_binary(node, BinaryKind::Max) ? std::vector{0, 1} : moved_operands(node);
+}
+
 Values::Values(const Graph& graph, const Call& call, bool half_weights)
     : graph_(graph),
       half_weights_(half_weights),
@@ -129,7 +133,7 @@ Values::Values(const Graph& graph, const Call& call, bool half_weights)
   for (const Node& node : std::views::reverse(graph.nodes())) {
     const auto* dequantize = node.as<op::Dequantize>();
     if (dequantize != nullptr && dequantize->per_tensor()) later_[node.inputs[0]] = *dequantize;
-    for (const int operand : moved_operands(node)) {
+    for (const int operand : passed_operands(node)) {
       if (later_[node.output()]) later_[node.inputs[operand]] = later_[node.output()];
     }
   }

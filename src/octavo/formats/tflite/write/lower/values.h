@@ -17,6 +17,10 @@ struct Call {
   bool is_iteration = false;
 };
 
+/// The operands whose elements a node passes on as they are, so that its result has their scales.
+/// A maximum of integers is one, since a pool that has no kernel is written as such.
+std::vector<int> passed_operands(const Node& node);
+
 /// Where a Graph's values are in a subgraph.
 ///
 /// A value has a home, the tensor that was computed for it, which may have another type: uint8 is
