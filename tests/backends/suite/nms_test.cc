@@ -90,12 +90,15 @@ TEST(Nms, NothingToChooseFrom) {
 TEST(Nms, OperandsOutOfRange) {
   Random random(4);
   constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-  const Tensor boxes = random_tensor(random, {1, 50, 4});
-  const Tensor scores = random_tensor(random, {1, 2, 50});
-  for (const int64_t limit : {0, -1}) EXPECT_TRUE(keeps_the_same({boxes, scores, limit}));
-  for (const float threshold : {-0.5F, -1.0F, 1.5F, -kAnyScore, kAnyScore, kNan}) {
-    EXPECT_TRUE(keeps_the_same({boxes, scores, 20, threshold})) << threshold;
-    EXPECT_TRUE(keeps_the_same({boxes, scores, 20, 0.5F, threshold})) << threshold;
+  for (const int64_t count : {50, 200, 600, 12'000}) {
+    const Tensor boxes = random_tensor(random, {1, count, 4});
+    const Tensor scores =
+        cast(random_tensor(random, {1, 2, count}, DType::Int32, -1, 1), DType::Float32);
+    for (const int64_t limit : {0, -1}) EXPECT_TRUE(keeps_the_same({boxes, scores, limit}));
+    for (const float threshold : {-0.5F, -1.0F, 1.5F, -kAnyScore, kAnyScore, kNan}) {
+      EXPECT_TRUE(keeps_the_same({boxes, scores, 20, threshold})) << threshold;
+      EXPECT_TRUE(keeps_the_same({boxes, scores, 20, 0.5F, threshold})) << threshold;
+    }
   }
 }
 

@@ -54,6 +54,8 @@ class KeptBoxes {
   /// another kept box suppresses them.
   HWY_INLINE uint64_t spared(const Boxes& boxes, uint64_t standing, size_t first,
                              size_t end) const {
+    // The rest needs a threshold that is not negative. With one that is, a single box is kept.
+    if (first == end) return standing;
     // Only the last box that may suppress a candidate is tried, and it nearly always does.
     F32 shared = hn::Zero(kF32);
     F32 area = hn::Zero(kF32);
