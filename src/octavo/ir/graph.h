@@ -51,7 +51,7 @@ struct Port {
 ///
 /// A graph only grows, and each node's outputs are inferred as it is added. So nodes are in running
 /// order, every Fact is right, and references to nodes and values stay valid. A pass builds a new
-/// graph, which shares the old one's constants.
+/// graph, which shares the old one's constants, or takes the nodes of one that is no longer needed.
 class Graph {
  public:
   /// `shape` has kOpen where a call may choose the size.
@@ -63,9 +63,11 @@ class Graph {
   /// `add_node`, for its first output.
   ValueId add(Op op, std::vector<ValueId> inputs, std::string name = "");
   void add_output(std::string name, ValueId value, std::vector<std::string> dim_names = {});
-  /// Moves a node of `other` here with its outputs, whose facts are not inferred again. So
-  /// `inputs` must have the facts of its old ones, and `continue_symbols` must have been called.
+  /// Moves a node of `other` here with its outputs, which must not be read there again. Their
+  /// facts are not inferred, so `inputs` must have those of its old ones, and `continue_symbols`
+  /// must have been called.
   const Node& take_node(Graph& other, NodeId id, std::span<const ValueId> inputs);
+  /// The same for a constant.
   ValueId take_constant(Graph& other, ValueId id);
   /// Unknown sizes get none of the symbols that `other` has made.
   void continue_symbols(const Graph& other) { symbols_ = other.symbols_; }

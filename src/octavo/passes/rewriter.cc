@@ -163,12 +163,12 @@ bool Rewriter::sweep(Graph& source) {
 Graph rewrite(Graph graph, std::span<const Rule> rules) {
   bool changed = true;
   for (int sweep = 0; changed && sweep < kMaxSweeps; ++sweep) {
+    const size_t nodes = graph.nodes().size();
     Rewriter rewriter(graph, rules);
     changed = rewriter.sweep(graph);
-    Graph next = rewriter.finish();
+    graph = rewriter.finish();
     // Nodes that were folded or dead may have been what held a rule back.
-    changed = changed || next.nodes().size() != graph.nodes().size();
-    graph = std::move(next);
+    changed = changed || graph.nodes().size() != nodes;
   }
   return graph;
 }

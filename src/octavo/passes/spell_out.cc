@@ -201,7 +201,7 @@ Graph spell_out_functions(const Graph& graph, const std::function<bool(const Nod
   Graph result = speller.run(graph, spell);
   // A layer before a HardSigmoid takes over its slope and offset, which leaves only the Clip.
   constexpr auto kRules = std::to_array<Rule>({rules::absorb_scale_and_shift});
-  return has_new_gates ? rewrite(result, kRules) : std::move(result);
+  return has_new_gates ? rewrite(std::move(result), kRules) : std::move(result);
 }
 
 bool is_fusable_clip(const UnaryFunction& function) {

@@ -251,13 +251,20 @@ class TransposeCarrier {
   double elements_ = 0;  ///< That those reorder, by the source's volumes.
 };
 
+bool has_any_to_carry(const Graph& graph, std::optional<Layout> layout) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.is<op::Transpose>() || spatial_order(graph, node, layout).has_value();
+  });
+}
+
 }  // namespace
 
-Graph carry_transposes(Graph graph, std::optional<Layout> layout) {
-  const auto transposes = [&](const Node& node) {
-    return node.is<op::Transpose>() || spatial_order(graph, node, layout).has_value();
-  };
-  if (std::ranges::none_of(graph.nodes(), transposes)) return graph;
+Graph carry_transposes(Graph&& graph, std::optional<Layout> layout) {
+  return has_any_to_carry(graph, layout) ? carry_transposes(graph, layout) : std::move(graph);
+}
+
+Graph carry_transposes(const Graph& graph, std::optional<Layout> layout) {
+  if (!has_any_to_carry(graph, layout)) return graph;
   // Choices are made node by node, so they can add up to a loss.
   Graph carried = TransposeCarrier(graph, layout, false).run().value();
   const double elements = transposed_elements(carried);

@@ -11,7 +11,9 @@ namespace octavo {
 ///
 /// With a `layout`, spatial ops change to it, and their transposes are carried likewise. Without
 /// one, no transpose passes a Quantize or a Dequantize.
-Graph carry_transposes(Graph graph, std::optional<Layout> layout);
+Graph carry_transposes(const Graph& graph, std::optional<Layout> layout);
+/// The same, but with no copy where there is nothing to carry.
+Graph carry_transposes(Graph&& graph, std::optional<Layout> layout);
 
 /// `convert_layout` for engines. It transposes a flattened map in each call, which costs less than
 /// a reordered copy of the dense layer that reads it.

@@ -124,10 +124,10 @@ Replacement join_copies(Rewriter& rewriter, const Node& node) {
 
 Graph with_integer_forms(const Graph& graph, const Target& target) {
   // Masks come first, while their Casts still show what they are.
-  const Graph bounded = rewrite(graph, std::vector<Rule>{bound_masked_scores});
+  Graph bounded = rewrite(graph, std::vector<Rule>{bound_masked_scores});
   std::vector<Rule> rules = {select_numbers, unwrap_indices};
   if (!target.roles.contains("Tile")) rules.push_back(join_copies);
-  return rewrite(bounded, rules);
+  return rewrite(std::move(bounded), rules);
 }
 
 }  // namespace octavo::quantizer

@@ -302,8 +302,9 @@ bool has_halves(const Graph& graph) {
                              [](const Value& value) { return value.fact.dtype == DType::Float16; });
 }
 
-Graph transpose_halves(const Graph& graph) {
-  return has_halves(graph) ? rewrite(graph, std::array<Rule, 1>{transpose_before_widening}) : graph;
+Graph transpose_halves(Graph graph) {
+  if (!has_halves(graph)) return graph;
+  return rewrite(std::move(graph), std::array<Rule, 1>{transpose_before_widening});
 }
 
 }  // namespace octavo::cuda

@@ -24,6 +24,6 @@ bool is_stored_in_half(const Graph& graph);
 bool has_halves(const Graph& graph);
 
 /// Undoes what converting the layout does to halves: each Transpose of them moves halves again.
-Graph transpose_halves(const Graph& graph);
+Graph transpose_halves(Graph graph);
 
 }  // namespace octavo::cuda
