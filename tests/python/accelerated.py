@@ -56,7 +56,9 @@ def assert_same(found, expected, tolerance=1e-4):
         if np.asarray(array).dtype.kind == "f":
             np.testing.assert_allclose(found[name], array, tolerance, tolerance, strict=True)
         else:
-            np.testing.assert_array_equal(found[name], array)
+            np.testing.assert_array_equal(
+                found[name], array, strict=np.asarray(array).dtype.kind in "biu"
+            )
 
 
 def accelerate(source, *calls, tolerance=1e-4, **options):

@@ -3,8 +3,9 @@ import pytest
 
 pytest.register_assert_rewrite("helpers", "pipelines", "written")
 
+import runtimes  # noqa: E402, F401  (It switches off usage reports.)
 from devices import why_no_cuda  # noqa: E402
-from helpers import node, normal, save_classifier, save_model, value  # noqa: E402
+from helpers import node, normal, run_command, save_classifier, save_model, value  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -34,6 +35,23 @@ def classifier_samples(tmp_path_factory):
     path = tmp_path_factory.mktemp("samples") / "samples.npy"
     np.save(path, normal(48, 3, 16, 16, seed=10))
     return path
+
+
+@pytest.fixture(scope="session")
+def quantized(classifier, classifier_samples, tmp_path_factory):
+    """The path of `classifier` in INT8. Tests only read it."""
+    path = tmp_path_factory.mktemp("quantized") / "int8.onnx"
+    run_command("quantize", classifier, "--data", classifier_samples, "-o", path)
+    return path
+
+
+@pytest.fixture
+def switches():
+    """TF1's own control flow, of Switch and Merge."""
+    from per_class_nms import control_flow
+
+    with control_flow(1):
+        yield
 
 
 @pytest.fixture(scope="session")

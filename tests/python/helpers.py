@@ -65,9 +65,11 @@ def save_classifier(path, batch="batch", size=16, classes=10):
     return save_model(path, nodes, inputs, [value("logits", [batch, classes])], weights)
 
 
-def run_onnxruntime(path, feeds):
-    """ONNX Runtime's outputs by name, with its default optimizations."""
+def run_onnxruntime(path, feeds, optimize=True):
+    """ONNX Runtime's outputs by name."""
     options = onnxruntime.SessionOptions()
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
@@ -119,3 +121,13 @@ def calibration_reader(calls):
     """For ONNX Runtime's quantizer."""
     remaining = iter(calls)
     return SimpleNamespace(get_next=lambda: next(remaining, None))
+
+
+def peak_megabytes(*arguments):
+    # A child starts with its parent's peak, so the parent must be smaller than this process.
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", script, *COMMAND, *map(str, arguments)]
+    return int(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1]) / 1024

@@ -22,6 +22,13 @@ def save_photos(folder, count, size=(40, 30)):
     return paths
 
 
+def save_pngs(folder, images):
+    folder.mkdir()
+    for index, pixels in enumerate(images):
+        Image.fromarray(pixels).save(folder / f"{index}.png")
+    return folder
+
+
 def upright(path):
     with Image.open(path) as image:
         return ImageOps.exif_transpose(image).convert("RGB")
@@ -40,9 +47,9 @@ def pipeline_of(*outputs, batch_size=1, **options):
     return pipeline
 
 
-def samples_of(pipeline, output=0):
-    """One output's samples for one epoch."""
-    return [sample for batches in pipeline for sample in batches[output]]
+def samples_of(pipeline):
+    """The first output's samples for one epoch."""
+    return [sample for batches in pipeline for sample in batches[0]]
 
 
 def decoded(*paths, **options):

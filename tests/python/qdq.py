@@ -52,8 +52,8 @@ def save_residual_network(path, gain=1.0):
     return save_model(path, nodes, inputs, outputs, weights)
 
 
-def residual_samples(count=64):
-    return {"a": normal(count, 4, 8, 8, seed=1), "b": normal(count, 4, 8, 8, scale=2, seed=2)}
+def residual_samples():
+    return {"a": normal(64, 4, 8, 8, seed=1), "b": normal(64, 4, 8, 8, scale=2, seed=2)}
 
 
 def read_cache(path):

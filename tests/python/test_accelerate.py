@@ -18,15 +18,7 @@ from accelerated import (  # noqa: E402
     unsupported,
 )
 from helpers import normal  # noqa: E402
-from per_class_nms import control_flow  # noqa: E402
 from tensorflow_files import run_saved_model, save_function, save_session, v1  # noqa: E402
-
-
-@pytest.fixture
-def switches():
-    """TF1's own control flow, of Switch and Merge."""
-    with control_flow(1):
-        yield
 
 
 @pytest.mark.parametrize("keep", [(), "Sigmoid"])
@@ -99,7 +91,7 @@ def test_dropout_that_a_caller_can_turn_on_still_works(tmp_path, switches):
     def build():
         x, training = v1.placeholder(tf.float32, [None, 4]), v1.placeholder(tf.bool, [])
         y = layer(x)
-        y = v1.cond(training, lambda: tf.nn.dropout(y, 0.5), lambda: layer(y))
+        y = v1.cond(training, lambda: tf.nn.dropout(y, 0.5, seed=0), lambda: layer(y))
         return {"x": x, "training": training}, {"y": y + 0}
 
     _, output = accelerate(save_session(tmp_path / "m", build), {"x": X, "training": False})
@@ -223,7 +215,7 @@ def test_loops_and_branches(tmp_path, request, form, structure, whole):
     summary, output = accelerate(source, *({"x": X, "n": np.int32(n)} for n in (0, 1, 5)))
     assert "MatMul" not in op_counts(output)
     assert all(port.shape != [4, 4] for segment in summary.segments for port in segment.inputs)
-    if whole and not octavo.load(source).unsupported:
+    if whole:
         assert (len(summary.segments), kept_ops(summary)) == (1, [])
 
 
@@ -267,7 +259,13 @@ CASES = {
     "complex outside": (lambda x: tf.math.angle(tf.signal.rfft(layer(x))), {}, 1, None),
     "unknown rank": (lambda x: tf.sin(tf.exp(tf.squeeze(layer(x))) + 1), {}, 1, None),
     "compiled": (tf.function(layer, jit_compile=True), {}, 1, []),
-    "half": (lambda x: tf.cast(layer(x) * 1e6, tf.float16), {"tolerance": 2e-3}, 1, []),
+    "half": (lambda x: tf.cast(layer(x), tf.float16), {"tolerance": 2e-3}, 1, []),
+    "half that overflows": (
+        lambda x: tf.cast(layer(x) * 1e6, tf.float16),
+        {"tolerance": 2e-3},
+        1,
+        [],
+    ),
     "double": (
         lambda x: layer(tf.cast(x, tf.float64), W.astype(float)),
         {"tolerance": 1e-12},

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from PIL import Image
 
 tf = pytest.importorskip("tensorflow")
 
 import octavo  # noqa: E402
 from accelerated import W, X, accelerate, layer, unsupported  # noqa: E402
 from helpers import normal, sqnr  # noqa: E402
+from pipelines import save_pngs  # noqa: E402
 from tensorflow_files import run_saved_model, save_function  # noqa: E402
 
 DATA = normal(40, 4, seed=5)
@@ -63,11 +63,8 @@ def test_a_segment_with_nothing_to_quantize_stays_in_float(tmp_path):
 
 
 def test_images_are_preprocessed_or_given_as_files(tmp_path):
-    photos = tmp_path / "photos"
-    photos.mkdir()
     pixels = np.random.default_rng(0).integers(0, 256, (6, 8, 8, 3), np.uint8)
-    for index, image in enumerate(pixels):
-        Image.fromarray(image).save(photos / f"{index}.png")
+    photos = save_pngs(tmp_path / "photos", pixels)
 
     def network(x):
         return tf.nn.relu(tf.nn.conv2d(x, normal(3, 3, 3, 4) / 4, 1, "SAME") + 1)
@@ -95,7 +92,7 @@ def test_a_state_is_carried_and_a_scalar_is_set(tmp_path):
     source = save_function(tmp_path / "m", model, {"x": [1, 4], "state": [1, 4], "gain": []})
     feeds = {"x": X[:1], "state": np.full((1, 4), 40, np.float32), "gain": np.float32(2)}
     options = {"data": DATA, "state": {"next": "state"}, "set": {"gain": 2}}
-    assert precisions(accelerate(source, feeds, tolerance=0.5, **options)[0]) == ["int8"]
+    assert precisions(accelerate(source, feeds, tolerance=0.1, **options)[0]) == ["int8"]
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,6 @@
 """What an accelerated SavedModel keeps of its source: signatures, state, files and graphs."""
 
-import json
 import shutil
-import subprocess
 import sys
 
 import numpy as np
@@ -23,7 +21,7 @@ from accelerated import (  # noqa: E402
     stored,
     unsupported,
 )
-from helpers import normal  # noqa: E402
+from helpers import command_json, normal  # noqa: E402
 from tensorflow_files import run_saved_model, save_function, save_session, v1  # noqa: E402
 
 
@@ -48,6 +46,7 @@ def plain(tmp_path_factory):
 def test_a_keras_model_is_one_segment(tmp_path, package):
     keras = pytest.importorskip(package)
     layers = keras.layers
+    keras.utils.set_random_seed(0)
     image = keras.Input([None, None, 3], name="image")
     x = layers.BatchNormalization()(layers.Conv2D(4, 3, activation="swish")(image))
     x = layers.Dropout(0.5)(layers.GlobalAveragePooling2D()(x))
@@ -127,6 +126,7 @@ def test_tf1_references_partitions_and_an_init_op(tmp_path):
         x = v1.placeholder(tf.float32, [None, 4], "x")
         count = v1.get_variable("count", initializer=4.0, use_resource=False)
         split = v1.fixed_size_partitioner(2)
+        v1.set_random_seed(0)
         read, kept = (
             tf.convert_to_tensor(
                 v1.get_variable(name, [4, 4], partitioner=split, use_resource=False)
@@ -295,13 +295,9 @@ def test_the_command(tmp_path):
 
     source, output = save_function(tmp_path / "m", model, {"x": [None, 4]}), tmp_path / "out"
     np.save(tmp_path / "x.npy", normal(30, 4))
-    words = [source, "-o", output, "--data", tmp_path / "x.npy", "--effort", "fast", "--json"]
+    words = [source, "-o", output, "--data", tmp_path / "x.npy", "--effort", "fast"]
     words += ["--keep-in-tf", "Tanh,Sin", "--min-segment", "2", "--samples", "9"]
-    result = subprocess.run(
-        [sys.executable, "-m", "octavo", "accelerate", *words], capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    summary = json.loads(result.stdout)
+    summary = command_json("accelerate", *words)
     segments = [(each["device"], each["precision"]) for each in summary["segments"]]
     assert segments == [("cpu", "int8")] * 2
     assert summary["segments"][0]["report"]["calibration_samples"] == 9

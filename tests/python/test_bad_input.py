@@ -210,7 +210,7 @@ def test_the_data_is_never_the_output(classifier, tmp_path):
 def test_a_label_that_is_not_a_class(classifier, tmp_path):
     np.savez(tmp_path / "data.npz", image=normal(3, 3, 16, 16), labels=[0, 10, 9])
     assert_mentions(
-        command_error("eval", classifier, "--data", tmp_path / "data.npz"), "label", "10"
+        command_error("eval", classifier, "--data", tmp_path / "data.npz"), "classes are 0 to 9"
     )
 
 

@@ -1,4 +1,4 @@
-"""The entropy method, and statistics that are stored, merged and used again."""
+"""Statistics that are stored, merged and used again."""
 
 import os
 import time
@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from PIL import Image
 
 import octavo
 from helpers import (
@@ -21,60 +20,8 @@ from helpers import (
     sqnr,
     value,
 )
-
-
-def divergences(values):
-    """KL(P, Q) for each cut, as TensorRT's method defines it, straight from the values."""
-    magnitudes = np.abs(values.astype(np.float64))
-    bins = np.histogram(magnitudes, 2048, (0, magnitudes.max()))[0].astype(np.float64)
-    bins[0] = bins[1]
-    found = np.full(2049, np.inf)
-    for cut in range(128, 2049):
-        kept = bins[:cut]
-        p = kept.copy()
-        p[-1] += bins[cut:].sum()
-        group = np.arange(cut) * 128 // cut
-        spread = np.bincount(group, kept) / np.maximum(np.bincount(group, kept > 0), 1)
-        q = np.where(kept > 0, spread[group], 0)
-        if np.all(q[p > 0] > 0):
-            p, q = p[p > 0] / p.sum(), q[p > 0] / q.sum()
-            found[cut] = np.sum(p * np.log(p / q))
-    return found
-
-
-DISTRIBUTIONS = {
-    "normal": lambda random, shape: random.standard_normal(shape),
-    "laplace": lambda random, shape: random.laplace(size=shape),
-    "heavy": lambda random, shape: random.standard_t(4, shape),
-    "relu": lambda random, shape: np.maximum(random.laplace(size=shape), 0),
-    "relu6": lambda random, shape: np.clip(random.normal(1, 3, shape), 0, 6),
-    "pixels": lambda random, shape: np.round(random.beta(2, 2, shape) * 255) / 255,
-}
-
-
-def entropy_cut(tmp_path, values):
-    """The number of bins that a cache's scale for the values keeps."""
-    inputs, outputs = [value("x", ["batch", 4096])], [value("y", ["batch", 1])]
-    weights = {"w": normal(4096, 1)}
-    path = save_model(tmp_path / "m.onnx", [node("MatMul", "x w", "y")], inputs, outputs, weights)
-    octavo.calibrate(path, values).save(tmp_path / "m.cache")
-    amax = octavo.load_ranges(tmp_path / "m.cache").scales["x"] * 127
-    cut = amax / np.abs(values).max() * 2048 - 0.5
-    assert cut == pytest.approx(round(cut), abs=0.01)
-    return round(cut)
-
-
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
-def test_entropy_is_tensorrts_method(tmp_path, name):
-    values = DISTRIBUTIONS[name](np.random.default_rng(1), (128, 4096)).astype(np.float32)
-    found = divergences(values)
-    # The 2,048 bins are made from finer ones, so a near tie may go the other way.
-    cut = entropy_cut(tmp_path, values)
-    assert found[cut - 1 : cut + 2].min() < found.min() * 1.03
-
-    # Where their edges are those of the finer bins, nothing is approximate.
-    values = values / np.abs(values).max()
-    assert entropy_cut(tmp_path, values) == 2048 - np.argmin(divergences(values)[::-1])
+from pipelines import save_pngs
+from qdq import write_cache
 
 
 def save_gated(path):
@@ -184,7 +131,7 @@ def test_statistics_are_refused_for_other_models_and_weights(tmp_path, gated, cl
     run_command("quantize", model, "--shape", "x=4x3x8x8", "--ranges", shard, "-o", out)
 
 
-def save_positional(path, seed=0, age=0):
+def save_positional(path, seed=0, age=-600):
     """Pinning the length folds its table. The weights lie beside it, in the same places for all."""
     nodes = [
         node("Shape", "x", "length", start=1, end=2),
@@ -229,7 +176,7 @@ def test_statistics_serve_their_file_pinned_or_cut(tmp_path, target, strict, opt
     assert b"octavo.source" not in written
 
 
-@pytest.mark.parametrize("age", [0, 60])
+@pytest.mark.parametrize("age", [-600, 60])
 def test_a_file_does_not_vouch_for_other_weights(tmp_path, age):
     path, samples = tmp_path / "model.onnx", normal(8, 5, 8)
     first = octavo.load(save_positional(path, age=age))
@@ -308,9 +255,7 @@ def save_chain(path, gain=1):
 
 def test_a_cache_serves_tensors_whose_last_step_does_nothing(tmp_path):
     model, cache = save_chain(tmp_path / "m.onnx"), tmp_path / "m.cache"
-    cache.write_text(
-        "TRT-8601-EntropyCalibration2\n" + "".join(f"t{i}: 3e000000\n" for i in range(4))
-    )
+    write_cache(cache, {f"t{i}": 0.125 for i in range(4)})
     out = tmp_path / "out.onnx"
     report = command_json("quantize", model, "--ranges", cache, "--preprocess", "unit", "-o", out)
     assert report["integer_layers"] == 4
@@ -325,17 +270,19 @@ def test_a_cache_that_clips_much_of_the_data_is_from_other_weights(tmp_path):
 
 
 def test_the_preprocessing_goes_from_the_statistics_to_the_model(tmp_path, classifier):
-    photos = tmp_path / "photos"
-    photos.mkdir()
-    for i, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)):
-        Image.fromarray(pixels).save(photos / f"{i}.png")
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)
+    photos = save_pngs(tmp_path / "photos", pixels)
     unit, raw, out = tmp_path / "unit.stats", tmp_path / "raw.stats", tmp_path / "out.onnx"
     for path in (unit, raw):
         run_command(
             "calibrate", classifier, "--data", photos, "--preprocess", path.stem, "-o", path
         )
     run_command("quantize", classifier, "--ranges", unit, "-o", out)
-    assert command_json("eval", out, "--data", photos, "--against", classifier)["agreement"] > 0.5
+    run_command("run", out, "--data", photos, "-o", tmp_path / "y.npz")
+    expected = run_onnxruntime(
+        classifier, {"image": pixels.transpose(0, 3, 1, 2) / np.float32(255)}
+    )
+    assert sqnr(np.load(tmp_path / "y.npz")["logits"], expected["logits"]) > 25
     given = ["quantize", classifier, "--ranges", unit, "-o", out, "--preprocess"]
     run_command(*given, "unit")
     assert "are of images prepared as" in command_error(*given, "raw")

@@ -28,24 +28,21 @@ from helpers import (
 FASHION = Path(__file__).parents[2] / "examples" / "fashion"
 
 
-@pytest.fixture(scope="module")
-def quantized(classifier, classifier_samples, tmp_path_factory):
-    path = tmp_path_factory.mktemp("quantized") / "int8.onnx"
-    run_command("quantize", classifier, "--data", classifier_samples, "-o", path)
-    return path
-
-
 def test_version():
     assert run_command("--version").stdout == f"octavo {octavo.__version__}\n"
 
 
-@pytest.mark.parametrize("command", ["quantize", "run", "eval", "bench", "inspect", "convert"])
+@pytest.mark.parametrize(
+    "command", ["quantize", "run", "eval", "bench", "inspect", "convert", "calibrate", "accelerate"]
+)
 def test_help_has_an_example_and_the_manual_has_every_option(command):
     assert f"\n  {command} " in run_command("--help").stdout
     text = run_command(command, "--help").stdout
     assert f"Example:\n  octavo {command} " in text
     assert max(map(len, text.splitlines())) <= 100
-    manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
+    page = "accelerate.md" if command == "accelerate" else "command-line.md"
+    docs = Path(__file__).parents[2] / "docs"
+    manual = "".join((docs / name).read_text() for name in {"command-line.md", page})
     options = {word.split(",")[-1] for word in text.split() if word.startswith("--")}
     assert [option for option in options - {""} if f"`{option}" not in manual] == []
 

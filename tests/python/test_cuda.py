@@ -26,20 +26,15 @@ from helpers import (
 pytestmark = pytest.mark.cuda
 
 
-@pytest.fixture(scope="module")
-def quantized(classifier, classifier_samples, tmp_path_factory):
-    path = tmp_path_factory.mktemp("quantized") / "int8.onnx"
-    octavo.quantize(classifier, classifier_samples).save(path)
-    return path
-
-
 def assert_like_the_others(path, calls, floor):
     """Each call is made three times: to be checked, to be recorded, and to be replayed."""
     on_gpu, on_cpu = octavo.Engine(path, device="cuda"), octavo.Engine(path)
     for feeds in calls:
         references = on_cpu.run(feeds), run_onnxruntime(path, feeds)
         for _ in range(3):
-            for name, found in on_gpu.run(feeds).items():
+            outputs = on_gpu.run(feeds)
+            assert outputs.keys() == references[1].keys()
+            for name, found in outputs.items():
                 assert isinstance(found, np.ndarray)
                 for reference in references:
                     assert found.dtype == reference[name].dtype

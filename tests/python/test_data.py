@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from helpers import command_error, node, normal, run_command, save_model, value
-from pipelines import photo
+from pipelines import photo, save_turned, upright
 
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 IMAGENET_STD = np.array([0.229, 0.224, 0.225])
@@ -70,9 +70,7 @@ def test_every_form_of_image_decodes_as_in_pillow(tmp_path, received):
         for mode in names.split():
             rgba.convert(mode).save(folder / f"{kind}-{mode}.JPEG", kind)
         for orientation in range(2, 9) if kind != "bmp" else ():
-            exif = Image.Exif()
-            exif[0x0112] = orientation
-            rgb.save(folder / f"{kind}-{orientation}", kind, exif=exif)
+            save_turned(rgb, folder / f"{kind}-{orientation}", orientation, format=kind)
     rgb.save(folder / "progressive.jpg", progressive=True)
     rgb.save(folder / "lzw.tif", compression="tiff_lzw")
     rgb.save(folder / "moving.webp", save_all=True, append_images=[ImageOps.mirror(rgb)])
@@ -81,8 +79,7 @@ def test_every_form_of_image_decodes_as_in_pillow(tmp_path, received):
     files = sorted(folder.iterdir())
     assert len(outputs) == len(files)
     for index, file in enumerate(files):
-        with Image.open(file) as image:
-            expected = np.asarray(ImageOps.exif_transpose(image).convert("RGB"), int)
+        expected = np.asarray(upright(file), int)
         np.testing.assert_allclose(outputs[f"y/{index}"][0], expected, atol=1, err_msg=file.name)
 
 

@@ -129,6 +129,7 @@ def variables(page):
         "Path": Path,
         "images": images,
         "batch": batch,
+        "labels": np.array([3, 7]),
         "batches": np.split(images, 10),
         "frames": [batch, batch],
         "folders": ["photos/0-t-shirt", "photos/1-trouser"],

@@ -67,6 +67,7 @@ def test_content_decides_the_format(name, tmp_path):
 
 @both_versions
 def test_inputs_and_outputs_keep_their_names_and_order(k):
+    k.utils.set_random_seed(0)
     z, a = k.Input((None, 2), name="z"), k.Input((3,), batch_size=5, name="a")
     y, b = k.layers.Dense(4, name="y")(z), k.layers.Dense(6, name="b")(a)
     feeds = {"z": normal(2, 7, 2), "a": normal(5, 3)}
@@ -95,6 +96,7 @@ def test_subclassed_and_unbuilt_models(k):
         def call(self, features, training=None):
             return self.dense(features) + (100 if training else 0)
 
+    k.utils.set_random_seed(0)
     x = normal(3, 5)
     for model in (k.Sequential([k.layers.Dense(2)]), Net()):
         with pytest.raises(octavo.InputError, match="example_inputs"):
@@ -108,6 +110,7 @@ def test_subclassed_and_unbuilt_models(k):
 
 @both_versions
 def test_training_does_not_change_a_loaded_model(k):
+    k.utils.set_random_seed(0)
     layers = [k.layers.Embedding(300, 64), k.layers.BatchNormalization(), k.layers.Dense(64)]
     model = k.Sequential([k.Input((4,), dtype="int32"), *layers])
     model.compile(k.optimizers.SGD(1.0), "mse", run_eagerly=True)

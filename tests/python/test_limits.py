@@ -77,7 +77,7 @@ def test_rank(tmp_path):
             "inspect", save_model(tmp_path / "m.onnx", [node("Abs", "x", "y")], *ports)
         )
         assert process.returncode == status
-    assert_refused(process, "32")
+    assert_refused(process, "up to 32 axes")
 
 
 def test_image_pixels(tmp_path):

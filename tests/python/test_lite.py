@@ -190,7 +190,7 @@ def with_nan():
         (lambda: iter(()), "no samples"),
         (None, "set representative_dataset"),
         (with_nan, "sample 5.*'image'.*NaN"),
-        (lambda: [[np.zeros((1, 12, 12, 3), np.float32)]] * 5, "'image'"),
+        (lambda: [[np.zeros((1, 12, 12, 3), np.float32)]] * 5, "constant.*'image'"),
         ("photos/", "the path 'photos/'"),
         (lambda: [({"image": IMAGES}, 1)], "sample 0.*without labels"),
         (lambda: [("other", {"image": IMAGES})], "sample 0.*'other'.*serving_default"),
@@ -225,6 +225,7 @@ def test_unknown_ops_are_all_listed_before_any_sample_is_read():
 )
 @pytest.mark.parametrize("as_dict", [False, True])
 def test_samples_bind_by_name_or_in_the_keras_models_order(k, output_names, as_dict):
+    k.utils.set_random_seed(0)
     small, large = k.Input((4,), name="z_small"), k.Input((4,), name="a_large")
     outputs = [k.layers.Dense(2, name="y")(small), k.layers.Dense(3, name="b")(large)]
 

@@ -159,14 +159,15 @@ def test_the_floor_comes_before_speed(job, env, tmp_path):
     assert_bounds_hold(path, report)
 
 
-def test_stored_statistics_serve_it(job, tmp_path):
+def test_stored_statistics_serve_it(job, env, tmp_path):
     path, stats = tmp_path / "stored.onnx", tmp_path / "x.stats"
     run_command("calibrate", job.model, "--data", job.data, "-o", stats)
     unchecked = command_json(
-        "quantize", job.model, "--ranges", stats, "--target", "native", "-o", path
+        "quantize", job.model, "--ranges", stats, "--target", "native", "-o", path, env=env
     )
     assert_bounds_hold(path, unchecked)
-    report = quantize(job, path, "--ranges", stats, "--effort", "full")
+    report = quantize(job, path, "--ranges", stats, "--effort", "full", env=env)
+    assert tunings(report) or env["OCTAVO_ISA"] in ("", "scalar")
     assert report["check"]["sqnr_db"] > job.sqnr - 4.5
     assert_bounds_hold(path, report)
 

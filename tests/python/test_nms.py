@@ -29,9 +29,10 @@ def model(tmp_path_factory):
     return save_nms(tmp_path_factory.mktemp("nms") / "nms.onnx")
 
 
-def crowd(seed, images=2, classes=3):
+def crowd(seed):
     """A model's inputs. Whole numbers give equal scores, empty boxes and IoUs at the threshold."""
     random = np.random.default_rng(seed)
+    images, classes = 2, 3
     count = random.choice([1, 17, 100, 700, 3000])
     boxes = random.uniform(0, 8, (images, count, 4))
     boxes += np.tile(random.uniform(0, 20, (images, count, 2)), 2)

@@ -43,11 +43,9 @@ def edit(path, change):
     return path
 
 
-def one_output(path, nodes, shape, weights=None, opset=17, dtype=np.float32):
+def one_output(path, nodes, shape, weights=None, opset=17):
     """A model from 'x' to 'y', whose shape is not declared."""
-    return save_model(
-        path, nodes, [value("x", shape, dtype)], [value("y", None, dtype)], weights, opset
-    )
+    return save_model(path, nodes, [value("x", shape)], [value("y", None)], weights, opset)
 
 
 def ints(*values):

@@ -1,63 +1,22 @@
 """ONNX's own node tests: each case is answered rightly or refused as unsupported."""
 
 import contextlib
-import functools
 import pickle
 import re
-import warnings
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 import octavo
 from helpers import run_onnxruntime
+from onnx_node_cases import DISPUTED, all_cases, as_array, assert_right, with_constant_operands
 
 DOCS = Path(__file__).parents[2] / "docs" / "onnx.md"
 
-# Cases whose expected values ONNX Runtime does not give either. It is their oracle instead.
-DISPUTED = re.compile(
-    # ONNX aligns the corners of a size before it is rounded down. Exporters mean the size after.
-    r"resize_downsample_scales_\w+_align_corners"
-    # Spelled out, this takes the logarithm of 1 + 3e-8 in float32, yet expects 3e-8.
-    r"|logsoftmax_small_log_probability_float(32|64).*_expanded(_ver18)?$"
-)
 # ONNX Runtime's approximations, of tanh for one, are further off than some cases allow.
 ONNXRUNTIME_ERROR = 1e-6
-
-
-def as_array(value):
-    return (
-        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-    )
-
-
-def assert_right(actual, expected, case, slack=0):
-    dtype, rtol = expected.dtype, case.rtol
-    if dtype.name == "bfloat16":
-        # It comes back as float32. The tolerance is that of ONNX's own runner: two steps.
-        dtype, rtol = np.float32, max(rtol, 2**-6)
-    assert (actual.dtype, actual.shape) == (dtype, expected.shape)
-    if expected.dtype.kind in "biu":
-        np.testing.assert_array_equal(actual, expected)
-        return
-    np.testing.assert_allclose(
-        actual.astype(np.float64), expected.astype(np.float64), rtol, case.atol + slack
-    )
-
-
-def with_constant_operands(case):
-    """The case with every input after the first as a constant, as most are in real models."""
-    model = onnx.ModelProto()
-    model.CopyFrom(case.model)
-    for port, value in zip(model.graph.input[1:], case.data_sets[0][0][1:], strict=True):
-        if port.type.HasField("tensor_type"):
-            model.graph.initializer.append(numpy_helper.from_array(as_array(value), port.name))
-    return model
 
 
 def check_saved(model, feeds, expected, case, path):
@@ -97,13 +56,6 @@ def passes(case, source, folder):
     return True
 
 
-@functools.cache
-def all_cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return collect_testcases(None)
-
-
 @pytest.mark.parametrize(
     ("row", "prepare"),
     [("As given", lambda case: case.model), ("With constant operands", with_constant_operands)],
@@ -116,6 +68,7 @@ def test_every_case_is_right_or_refused(row, prepare, tmp_path):
         except Exception as error:
             faults.append(f"{case.name}: {type(error).__name__}: {error}")
     assert not faults, "\n".join(faults)
+    assert passed >= 700
 
     docs = DOCS.read_text()
     if f"onnx {onnx.__version__}" not in docs:

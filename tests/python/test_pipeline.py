@@ -242,7 +242,7 @@ def test_a_running_pipeline_works_after_a_fork(photos):
     pipeline.run()
     context = multiprocessing.get_context("fork")
     results = context.Queue()
-    child = context.Process(target=lambda: results.put(bytes_of([pipeline.run()])))
+    child = context.Process(target=lambda: results.put(bytes_of([pipeline.run()])), daemon=True)
     child.start()
     assert results.get(timeout=60) == bytes_of([pipeline.run()])
     child.join()
@@ -310,6 +310,7 @@ def test_a_signal_handler_can_take_a_checkpoint_but_not_a_batch(tmp_path):
         with pytest.raises(octavo.InputError, match="signal handler"):
             pipeline.run()
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
     assert checkpoints[1] == checkpoints[0]
 
@@ -317,7 +318,6 @@ def test_a_signal_handler_can_take_a_checkpoint_but_not_a_batch(tmp_path):
 def test_memory_is_flat_over_a_hundred_epochs(tmp_path):
     save_photos(tmp_path, 24, (160, 120))
     process = start(f"""
-import resource
 from octavo.data import fn
 from pipelines import pipeline_of
 files, labels = fn.readers.file(file_root={str(tmp_path)!r}, random_shuffle=True)

@@ -206,6 +206,7 @@ def test_tensorflow_gets_batches_from_both_devices(photos):
 def test_a_batch_may_be_dropped_while_a_stream_has_yet_to_read_it(photos):
     torch = library_on_gpu("torch")
     pipeline, copies = train(photos, size=128), []
+    pipeline.build()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(400_000_000)
         for _ in range(30):

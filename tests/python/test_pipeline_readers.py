@@ -6,11 +6,11 @@ import tarfile
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
 import octavo
 from octavo.data import Pipeline, fn, tfrecord, types
-from pipelines import mean_error, photo, pipeline_of, samples_of
+from pipelines import mean_error, photo, pipeline_of, samples_of, save_turned, upright
 
 
 def read(*outputs, **options):
@@ -52,15 +52,10 @@ def test_a_folder_as_people_have_them_decodes_as_in_pillow(tmp_path):
     write_files(folder, ".DS_Store", "._x.jpg", "README")
     image = photo(37, 22)
     image.save(folder / "0.JPEG", "png")
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    image.save(folder / "1.jpg", exif=exif)
+    save_turned(image, folder / "1.jpg", 6)
     for name in "L.jpg", "CMYK.jpg", "P.png", "RGBA.png", "RGB.webp", "RGB.bmp", "RGB.tiff":
         image.convert(name.split(".")[0]).save(folder / f"2{name}")
-    expected = []
-    for path in sorted(folder.glob("[012]*")):
-        with Image.open(path) as saved:
-            expected.append(ImageOps.exif_transpose(saved).convert("RGB"))
+    expected = [upright(path) for path in sorted(folder.glob("[012]*"))]
     Image.fromarray(np.asarray(image.convert("L"), np.uint16) * 257).save(folder / "3.png")
     expected.append(image.convert("L").convert("RGB"))
 

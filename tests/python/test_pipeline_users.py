@@ -149,12 +149,16 @@ def test_a_saved_pipeline_gives_the_samples_of_its_first_epoch(tmp_path):
 def test_a_saved_pipeline_does_not_feed_a_scalar_input(tmp_path):
     files, labels = fn.readers.file(files=save_photos(tmp_path, 2))
     images = fn.cast(fn.decoders.image(files), dtype=types.FLOAT)
-    pipeline_of(images, labels).serialize(filename=tmp_path / "saved")
+    pipeline = pipeline_of(images, labels)
+    pipeline.serialize(filename=tmp_path / "saved")
     x, y = (value(name, ["n", 30, 40, 3]) for name in "xy")
     model = save_model(tmp_path / "gain.onnx", [node("Mul", "x k", "y")], [x, value("k", [])], [y])
     arguments = ["run", model, "--data", tmp_path / "saved", "-o", tmp_path / "out.npz"]
     assert "--set k=VALUE" in command_error(*arguments)
     run_command(*arguments, "--set", "k=2")
+    np.testing.assert_array_equal(
+        np.load(tmp_path / "out.npz")["y"], 2 * np.stack(samples_of(pipeline))
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 from onnx import numpy_helper
 
 import octavo
-from helpers import COMMAND, node, normal, run_onnxruntime, save_model, sqnr, value
+from helpers import node, normal, peak_megabytes, run_onnxruntime, save_model, sqnr, value
 from processors import PROCESSORS
 from runtimes import run_openvino
 
@@ -35,9 +35,9 @@ def quantize(source, samples, **options):
     return path, model.report
 
 
-def save_chain(path, nodes, shape, weights, output_rank=None):
+def save_chain(path, nodes, shape, weights):
     """A model from 'x', with an open batch size, to 'y'."""
-    output = value("y", [None] * (output_rank or len(shape) + 1))
+    output = value("y", [None] * (len(shape) + 1))
     return save_model(path, nodes, [value("x", ["batch", *shape])], [output], weights)
 
 
@@ -270,16 +270,6 @@ def test_full_effort_beats_fast_where_rounding_shifts_the_mean(tmp_path):
     assert quality["full"] > quality["fast"] + 6
 
 
-def peak_megabytes(*arguments):
-    # A child starts with its parent's peak, so the parent must be smaller than this process.
-    script = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    command = [sys.executable, "-c", script, *COMMAND, *map(str, arguments)]
-    return int(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1]) / 1024
-
-
 @pytest.mark.parametrize(
     "job",
     [
@@ -330,7 +320,8 @@ def test_relu_gives_nothing_negative(tmp_path, last):
     samples = normal(30, 8, seed=1)
     path, _ = quantize(source, samples, effort="fast")
     for run in RUNTIMES:
-        assert run(path, {"x": samples * 2})["y"].min() == 0
+        y = run(path, {"x": samples * 2})["y"]
+        assert y.min() == 0 < y.max()
 
 
 def test_scores_keep_their_resolution_beside_boxes(tmp_path):

@@ -10,6 +10,7 @@ from helpers import (
     command_json,
     node,
     normal,
+    peak_megabytes,
     run_command,
     run_onnxruntime,
     save_model,
@@ -17,7 +18,6 @@ from helpers import (
     value,
 )
 from litert import operator_names, ports, run_litert, run_micro, to_real, to_stored, unpack
-from test_quantize import peak_megabytes
 
 IMAGE = [1, 4, 8, 8]
 PADS = [1, 1, 1, 1]

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 from onnx import helper
-from tflite_micro.python.tflite_micro import runtime as micro
 
 import octavo
 from helpers import node, normal, run_onnxruntime, save_model, sqnr, value
-from litert import KERNELS, operator_names, ports, run_litert, to_real, to_stored
+from litert import KERNELS, operator_names, ports, run_litert, run_micro, to_real, to_stored
 
 SHAPE = [1, 4, 10, 10]
 SAMPLES = normal(24, *SHAPE[1:], seed=7)
@@ -113,10 +112,7 @@ def run(path, x, kernels="xnnpack"):
     inputs, outputs = ports(path)
     stored = to_stored(x, inputs["x"])
     if kernels == "micro":
-        interpreter = micro.Interpreter.from_file(str(path), arena_size=1 << 20)
-        interpreter.set_input(stored, 0)
-        interpreter.invoke()
-        results = {"y": interpreter.get_output(0)}
+        results = {"y": run_micro(path, stored)}
     else:
         results = run_litert(path, {"x": stored}, kernels)
     return {name: to_real(result, outputs[name]) for name, result in results.items()}

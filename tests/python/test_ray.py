@@ -158,7 +158,7 @@ def test_a_killed_worker_changes_nothing(classifier, tmp_path):
         ({"image": IMAGES, "logits": IMAGES}, {}, "would overwrite the column"),
         ({"image": IMAGES}, {"state": {"logits": "image"}}, "in one process"),
         ({"image": IMAGES}, {"batch_size": 0}, "batch_size must be at least 1"),
-        ({"image": IMAGES}, {"device": "tpu"}, "tpu"),
+        ({"image": IMAGES}, {"device": "tpu"}, "'tpu'"),
     ],
 )
 def test_mistakes_are_refused_before_a_worker_starts(classifier, columns, options, message):

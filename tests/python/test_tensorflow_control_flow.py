@@ -182,8 +182,9 @@ def test_suppression_mapped_over_eighty_classes(tmp_path, version):
     for threads in (1, 2):
         engine = octavo.Engine(model, threads=threads)
         for feeds, wanted in [*zip(calls, expected, strict=True)] * 5:
-            for name, array in engine.run(feeds).items():
-                np.testing.assert_array_equal(array, wanted[name], strict=True)
+            outputs = engine.run(feeds)
+            for name, array in wanted.items():
+                np.testing.assert_array_equal(outputs[name], array, strict=True)
 
 
 @pytest.mark.parametrize("version", [1, 2])

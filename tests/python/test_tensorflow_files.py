@@ -9,7 +9,6 @@ from tensorflow.python.ops import control_flow_ops
 
 import octavo
 from helpers import command_error, normal, run_command
-from per_class_nms import control_flow
 from tensorflow_files import (
     assert_gives,
     assert_matches_graph,
@@ -30,12 +29,6 @@ def placeholder(shape=(None, 4), name="x", dtype=tf.float32):
 
 def refused(path, **options):
     return {node.op: node for node in octavo.load(path, **options).unsupported}
-
-
-@pytest.fixture
-def old_control_flow():
-    with control_flow(1):
-        yield
 
 
 def test_swish_between_a_cast_and_a_sum(tmp_path):
@@ -239,6 +232,7 @@ def test_partitioned_variables_of_a_session(tmp_path, use_resource, axis):
         weights = v1.get_variable(
             "weights",
             [4, 20000],
+            initializer=v1.glorot_uniform_initializer(seed=0),
             partitioner=v1.fixed_size_partitioner(3, axis),
             use_resource=use_resource,
         )
@@ -426,7 +420,7 @@ def test_an_input_without_a_shape_can_be_pinned_and_set(tmp_path):
     assert_gives(model, X, {"y": X["x"] @ np.full((4, 3), 2, np.float32)})
 
 
-@pytest.mark.usefixtures("old_control_flow")
+@pytest.mark.usefixtures("switches")
 @pytest.mark.parametrize("has_default", [False, True])
 def test_dropout_behind_the_learning_phase(tmp_path, has_default):
     def build():
@@ -443,7 +437,7 @@ def test_dropout_behind_the_learning_phase(tmp_path, has_default):
     assert_gives(model, X, {"y": X["x"] * 2 + 1})
 
 
-@pytest.mark.usefixtures("old_control_flow")
+@pytest.mark.usefixtures("switches")
 def test_layers_can_be_cut_out_of_loops_and_branches(tmp_path):
     kernel = normal(1, 1, 3, 3)
 
@@ -491,7 +485,7 @@ def test_dropout_is_refused_unless_it_is_set_to_keep_everything(tmp_path, dropou
     np.testing.assert_allclose(engine.run(X)["y"], np.exp(X["x"]), 1e-6)
 
 
-def test_an_input_that_is_set_chooses_its_branch(tmp_path, old_control_flow):
+def test_an_input_that_is_set_chooses_its_branch(tmp_path, switches):
     def build():
         x, training = placeholder(), placeholder(None, "training", tf.bool)
         tf.identity(tf.cond(training, lambda: tf.nn.dropout(x, 0.5), lambda: x * 3), "y")

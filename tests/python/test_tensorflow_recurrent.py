@@ -55,6 +55,7 @@ def test_keras_layers(tmp_path, package, form):
 
 @pytest.mark.parametrize("package", [keras, tf_keras])
 def test_a_layer_in_memory_carries_only_its_state(package):
+    package.utils.set_random_seed(0)
     x = package.Input((None, 3), name="x")
     model = package.Model(x, package.layers.LSTM(4, return_sequences=True, name="y")(x))
     loaded = octavo.load(model)
@@ -67,6 +68,7 @@ def test_a_layer_in_memory_carries_only_its_state(package):
 @pytest.mark.parametrize("version", [1, 2])
 def test_dynamic_rnn(tmp_path, version):
     with control_flow(version), tf.Graph().as_default() as graph, v1.Session() as session:
+        tf_keras.utils.set_random_seed(0)
         x = v1.placeholder(tf.float32, [None, None, 3], "x")
         lengths = v1.placeholder(tf.int32, [None], "lengths")
         keep = v1.placeholder(tf.float32, [], "keep_prob")

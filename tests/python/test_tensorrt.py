@@ -46,9 +46,9 @@ def small_job(folder, nodes, shape, result, weights):
 
 
 def assert_close_in_onnxruntime(path, source, feeds, least=25):
-    expected = run_onnxruntime(source, feeds)
-    for name, actual in run_onnxruntime(path, feeds).items():
-        assert sqnr(actual, expected[name]) > least
+    actual = run_onnxruntime(path, feeds)
+    for name, expected in run_onnxruntime(source, feeds).items():
+        assert sqnr(actual[name], expected) > least
 
 
 def test_scales_are_symmetric_and_stand_where_tensorrt_fuses_them(job, quantized):
@@ -83,10 +83,12 @@ def test_a_dense_layer_and_relu_give_no_negative_output(tmp_path):
     job = small_job(tmp_path, nodes, [8], [6], {"w": normal(8, 6), "b": normal(6)})
     x = normal(32, 8)
     run_command(*job)
-    assert run_onnxruntime(job[-1], {"x": x})["y"].min() == 0
+    y = run_onnxruntime(job[-1], {"x": x})["y"]
+    assert y.min() == 0 < y.max()
     run_command(*job, "--io", "int8")
     integers = np.clip(x * 40, -128, 127).astype(np.int8)
-    assert run_onnxruntime(job[-1], {"x": integers})["y"].min() == 0
+    y = run_onnxruntime(job[-1], {"x": integers})["y"]
+    assert y.min() == 0 < y.max()
 
 
 def test_branches_are_joined_before_they_are_rounded(tmp_path):

@@ -94,9 +94,9 @@ def test_a_cache_builds_the_model_that_its_samples_do(tmp_path, data, name_of_no
     recipe = ["--target", "tensorrt", "--method", "entropy", "--effort", "fast"]
     run_command("quantize", model, "--data", data, "--eval-data", data, *recipe, "-o", direct)
     assert Qdq(direct).scales() == scales
-    expected = run_onnxruntime(model, residual_samples())
-    for name, actual in run_onnxruntime(out, residual_samples()).items():
-        assert sqnr(actual, expected[name]) > 20
+    actual = run_onnxruntime(out, residual_samples())
+    for name, expected in run_onnxruntime(model, residual_samples()).items():
+        assert sqnr(actual[name], expected) > 20
 
 
 def test_each_line_is_of_the_tensor_that_it_names(model, data, tmp_path):

@@ -218,16 +218,20 @@ def test_takes_tags_and_a_signature_key(tmp_path):
 def test_calls_out_of_order_raise_as_in_tf_trt(network, tmp_path):
     converter = trt.TrtGraphConverterV2(network, device="cpu")
 
-    def refuses(error, method, *arguments):
-        with pytest.raises(error) as raised:
+    def refuses(error, method, *arguments, match=None):
+        with pytest.raises(error, match=match) as raised:
             method(*arguments)
         assert error is ValueError or raised.type is error
 
     refuses(RuntimeError, converter.build, images)
     refuses(RuntimeError, converter.summary)
     refuses(AssertionError, converter.save, tmp_path)
-    refuses(ValueError, converter.convert, images)
-    refuses(ValueError, trt.TrtGraphConverterV2(network, precision_mode="INT8").convert)
+    refuses(ValueError, converter.convert, images, match="needs precision_mode")
+    refuses(
+        ValueError,
+        trt.TrtGraphConverterV2(network, precision_mode="INT8").convert,
+        match="INT8 needs samples",
+    )
     converter.convert()
     refuses(AssertionError, converter.convert)
     refuses(RuntimeError, converter.build, None)

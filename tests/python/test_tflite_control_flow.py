@@ -278,6 +278,7 @@ def every_other(x):
 
 def converted_cases():
     """Each with what its loops should carry."""
+    tf_keras.utils.set_random_seed(0)
     gru = tf_keras.layers.GRU(4, return_sequences=True, time_major=True, go_backwards=True)
     lstm = tf_keras.layers.RNN(tf_keras.layers.LSTMCell(4), return_sequences=True, time_major=True)
     return {

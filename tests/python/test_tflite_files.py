@@ -234,6 +234,18 @@ def test_quantized_layers_run_as_integers(build, tmp_path):
     assert not [kernel for kernel in kernels if "float32" in kernel or "reference" in kernel]
 
 
+def test_a_bias_may_have_the_axis_of_its_weights_as_older_converters_gave_it(tmp_path):
+    def layer(net, bias_axis):
+        scales = np.linspace(0.002, 0.005, 8)
+        filters = net.constant(integers(np.int8, -127, 127, 8, 3, 3, 4), scale=scales)
+        int8_convolution(net, filters, scales, bias_axis)
+
+    feeds = {"x": integers(np.int8, -128, 127, *IMAGE)}
+    expected = run_litert(made(lambda net: layer(net, 0)).save(tmp_path), feeds, "reference")
+    (found,) = octavo.Engine(made(lambda net: layer(net, 3)).save(tmp_path)).run(feeds).values()
+    np.testing.assert_allclose(found.astype(int), expected["y"], atol=1)
+
+
 def test_weights_and_an_archive_after_the_flatbuffer(tmp_path):
     net, weights = Net(), normal(8, 32)
     dense(net, net.constant(weights))

@@ -216,9 +216,13 @@ def below(decibels, actual, expected):
 
 
 def beyond(steps, actual, expected):
-    """The outputs that have an integer further from the expected one than that."""
+    """The outputs that have an integer further off than that. Indices and flags must be equal."""
     gaps = {name: np.abs(actual[name].astype(int) - a).max() for name, a in expected.items()}
-    return {name: gap for name, gap in gaps.items() if gap > steps}
+    return {
+        name: gap
+        for name, gap in gaps.items()
+        if gap > (steps if expected[name].dtype in (np.int8, np.int16) else 0)
+    }
 
 
 @pytest.fixture(scope="module")

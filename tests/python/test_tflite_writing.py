@@ -10,7 +10,7 @@ from ai_edge_litert.schema_py_generated import TensorType
 from onnxruntime import quantization as ort
 
 import octavo
-from helpers import calibration_reader, normal, run_onnxruntime, sqnr, value
+from helpers import calibration_reader, node, normal, run_onnxruntime, save_model, sqnr, value
 from litert import (
     KERNELS,
     interpreter,
@@ -21,7 +21,7 @@ from litert import (
     to_stored,
     unpack,
 )
-from test_onnx_nodes import DISPUTED, all_cases, as_array, assert_right, with_constant_operands
+from onnx_node_cases import DISPUTED, all_cases, as_array, assert_right, with_constant_operands
 from writing_cases import CASES, FIXED_CASES, SINGLE_OPS, RandomScales, widened, with_layer
 from written import assert_agrees, float_operators, run_as_written, write
 
@@ -134,6 +134,7 @@ def check_target(case, folder, target, activations):
     inputs, outputs = ports(path)
     feeds = {"x": to_stored(x, inputs["x"])}
     expected = to_real(octavo.Engine(model, threads=1).run(feeds)["y"], outputs["y"])
+    assert sqnr(expected, run_as_written(source, {"x": x})["y"]) > 20
     results = {kernels: run_litert(path, feeds, kernels)["y"] for kernels in KERNELS}
     if target == "tflite-micro":
         results["micro"] = run_micro(path, feeds["x"])
@@ -154,7 +155,8 @@ def test_our_targets_map_to_integer_operators(name, activations, tmp_path):
     if name in NOT_IN_LITERT[activations]:
         case = case._replace(integer=False)
     if not case.integer or name in NOT_IN_MICRO[activations]:
-        with pytest.raises(octavo.UnsupportedError):
+        reasons = r"has no int\d+ form|must be all integers|TFLite Micro has no kernel"
+        with pytest.raises(octavo.UnsupportedError, match=reasons):
             check_target(case, tmp_path, target, activations)
         target = "tflite"
     check_target(case, tmp_path, target, activations)
@@ -213,3 +215,17 @@ def test_onnx_node_tests_are_right_or_refused(tmp_path):
             faults.append(f"{case.name}: {type(error).__name__}: {error}")
     assert not faults, "\n".join(faults)
     assert written > 800
+
+
+def test_an_integer_input_keeps_its_scale_through_a_pool_that_has_no_kernel(tmp_path):
+    nodes = [
+        node("MaxPool", "x", "pooled", kernel_shape=[2, 2], dilations=[2, 2]),
+        node("MatMul", "pooled w", "y"),
+    ]
+    shapes = [value("x", [1, 2, 6, 6])], [value("y", [1, 2, 4, 3])]
+    source = save_model(tmp_path / "m.onnx", nodes, *shapes, {"w": normal(4, 3)})
+    x, path = normal(1, 2, 6, 6), tmp_path / "m.tflite"
+    octavo.quantize(source, [x], target="tflite", io="int8", effort="fast").save(path)
+    inputs, outputs = ports(path)
+    y = run_litert(path, {"x": to_stored(x, inputs["x"])})["y"]
+    assert sqnr(to_real(y, outputs["y"]), run_as_written(source, {"x": x})["y"]) > 30

@@ -1,9 +1,9 @@
 """Writing a model as .tflite, and checking that against its source."""
 
 import numpy as np
-import onnxruntime
 
 import octavo
+from helpers import run_onnxruntime
 from litert import KERNELS, operator_names, run_litert, unpack
 
 
@@ -16,12 +16,7 @@ def write(source, **options):
 
 def run_as_written(path, feeds):
     """ONNX Runtime with no fusion, so that a quantized model means the same on every CPU."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-    return dict(zip((y.name for y in session.get_outputs()), session.run(None, feeds), strict=True))
+    return run_onnxruntime(path, feeds, optimize=False)
 
 
 def assert_agrees(path, source, feeds, error=2e-5):
