@@ -14,12 +14,12 @@ from catalog import BENCH, Workload, add_folder_options, export_missing, positiv
 from engines import OCTAVO, ONNX_RUNTIME, Contender, Engine, Shapes
 from lineups import batches_of
 from octavo_files import build_key
-from processes import CommandError, progress, run, run_octavo
+from processes import exit_with, progress, run, run_octavo
 from races import Race
 from report import EXACT_DB, Row, machine
 from rivals import SAVED_MODEL_FOR_ANY_BATCH
 from samples import Array, Feeds, Run, for_tensorflow, save_calls
-from speed_targets import for_all
+from speed_targets import for_all, wrong_outputs
 from timed_parts import Part, prepare_parts, race_columns, run_parts
 
 MODELS = ["resnet50", "efficientnet_b0"]
@@ -90,6 +90,7 @@ def loop_races(args: argparse.Namespace) -> Iterator[Race]:
         for form in LOOP_FORMS:
             model = Path(scratch, form)
             plain = in_tensorflow(model)
+            rivals = [plain, in_tensorflow(model, "Eigen")]
             ours = {"engine": Contender(OCTAVO, model)}
             for boxes in args.boxes:
                 calls = [
@@ -97,7 +98,7 @@ def loop_races(args: argparse.Namespace) -> Iterator[Race]:
                 ]
                 name, case = form.upper(), f"{boxes} boxes"
                 for threads in args.threads:
-                    yield Race(name, case, threads, calls, plain, ours, [plain], every_call=True)
+                    yield Race(name, case, threads, calls, plain, ours, rivals, every_call=True)
 
 
 def judge_speedup(rows: list[Row], subject: str, prefix: str, least: float) -> Iterator[Row]:
@@ -105,7 +106,7 @@ def judge_speedup(rows: list[Row], subject: str, prefix: str, least: float) -> I
         speedup = row.get(f"{prefix}_speedup")
         if speedup is None:
             return "not measured"
-        return f"{speedup:.2f}x" if speedup < least else None
+        return f"{speedup:.2f}x" if speedup < least else wrong_outputs(row, prefix)
 
     yield for_all(f"{subject}: {least}x TensorFlow in each row", rows, fault)
 
@@ -162,7 +163,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except CommandError as error:
-        sys.exit(str(error))
+    exit_with(main)

@@ -6,7 +6,6 @@ The exit status is 1 if a target is missed.
 import argparse
 import json
 import statistics
-import sys
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,9 +23,9 @@ from catalog import (
 )
 from engines import LITERT, OCTAVO, ONNX_RUNTIME, OPENVINO
 from fidelity import TOOLS
-from processes import CommandError
+from processes import exit_with
 from published import prepare_if_missing
-from report import COST_COLUMNS, TARGET_COLUMNS, Row, machine, sentence, table, verdict
+from report import COST_COLUMNS, TARGET_COLUMNS, Row, exit_status, machine, sentence, table, verdict
 
 # The targets, for the SQNR of Octavo's .onnx less that of the best rival.
 MIN_MEDIAN_MARGIN_DB = 3
@@ -134,11 +133,8 @@ def main() -> int:
             table(rows[name], columns, "-") for name, columns in COLUMNS.items() if rows[name]
         ]
         print(f"{sentence(facts)} {args.samples} calibration samples.", *tables, sep="\n\n")
-    return 1 if any(row["result"] == "missed" for row in rows["targets"]) else 0
+    return exit_status(rows["targets"])
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except CommandError as error:
-        sys.exit(str(error))
+    exit_with(main)

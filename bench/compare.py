@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,7 +12,7 @@ import overheads
 from catalog import CALIBRATION_SAMPLES, add_folder_options, positive
 from engines import OCTAVO
 from lineups import Scope
-from processes import CommandError
+from processes import exit_with
 from races import RIVALS, Race
 from report import COST_COLUMNS, machine
 from speed_targets import judge_call, judge_int8, judge_loading, judge_quantizing, none_behind
@@ -33,6 +32,7 @@ PROFILE_COLUMNS = {
     "of_peak": ("Of peak", ".0%"),
     "kernels": ("Kernels: share of the time, at a share of the peak", ""),
 }
+WITHOUT_AVX2_RIVAL = ("foreign", "load", "call", "quantize")
 
 
 def parts_for(scope: Scope, seconds: float, avx2: bool) -> dict[str, Part]:
@@ -98,7 +98,8 @@ def main() -> int:
     choice = args.models, args.threads, args.batches, args.samples
     scope = Scope(args.data, args.cache, *choice, not args.no_native, args.quantized)
     every_part = parts_for(scope, args.seconds, args.avx2)
-    parts = {name: every_part[name] for name in args.parts}
+    names = [name for name in args.parts if not (args.avx2 and name in WITHOUT_AVX2_RIVAL)]
+    parts = {name: every_part[name] for name in names}
     if args.prepare:
         prepare_parts(parts)
         return 0
@@ -111,7 +112,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except CommandError as error:
-        sys.exit(str(error))
+    exit_with(main)

@@ -24,13 +24,14 @@ from catalog import (
 )
 from engines import LITERT, OCTAVO, Contender, open_litert_with_real_ports
 from lite import cut_before_softmax, undelegated_operators
-from processes import OCTAVO_COMMAND, CommandError, compare_commands, progress, run
+from processes import OCTAVO_COMMAND, CommandError, compare_commands, exit_with, progress, run
 from report import (
     COST_COLUMNS,
     TARGET_COLUMNS,
     Outputs,
     Row,
     closeness,
+    exit_status,
     machine,
     sentence,
     table,
@@ -223,7 +224,7 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def main() -> None:
+def main() -> int:
     args = parse_arguments()
     rows: dict[str, list[Row]] = {name: [] for name in COLUMNS}
     if "speed" in args.parts:
@@ -249,14 +250,12 @@ def main() -> None:
     facts = machine([OCTAVO, LITERT], TensorFlow="tensorflow-cpu")
     if args.json:
         print(json.dumps({"machine": facts, **rows}, indent=2))
-        return
+        return exit_status(rows["targets"])
     note = "Logits are compared with float, in LiteRT. Random weights show nothing of accuracy."
     tables = [table(rows[name], columns) for name, columns in COLUMNS.items() if rows[name]]
     print(f"{sentence(facts)} {note}", *tables, sep="\n\n")
+    return exit_status(rows["targets"])
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except CommandError as error:
-        sys.exit(str(error))
+    exit_with(main)

@@ -9,7 +9,6 @@ import argparse
 import json
 import multiprocessing
 import os
-import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -39,7 +38,7 @@ from checks import (
 )
 from checks.findings import Findings
 from engines import LITERT, OCTAVO, ONNX_RUNTIME, OPENVINO
-from processes import progress
+from processes import exit_with, progress
 from report import Row, machine, sentence, table
 
 
@@ -145,4 +144,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

@@ -47,13 +47,14 @@ def measure(workload: Workload, rounds: int, scratch: Path) -> list[Row]:
     """The rivals' preparation of the model is not counted."""
     PREPROCESSED.cached(workload)
     SAVED_MODEL.cached(workload)
-    model, count = workload.model, workload.calibration_samples
+    model, count = workload.model, len(workload.files("calibration", workload.calibration_samples))
     preprocess, out = MODELS[workload.name].preprocess, scratch / "out.onnx"
     photos = linked_photos(workload, count, scratch)
     more = linked_photos(workload, MORE_SAMPLES * count, scratch)
 
     def octavo(verb: str, data: Path, *options: object) -> list[object]:
-        return [*OCTAVO_COMMAND, verb, model, "--data", data, "--preprocess", preprocess, *options]
+        samples = ["--data", data, "--samples", MORE_SAMPLES * count if data == more else count]
+        return [*OCTAVO_COMMAND, verb, model, *samples, "--preprocess", preprocess, *options]
 
     entropy = RivalFile(quantize_for_onnxruntime, method="Entropy")
     commands: dict[str, Sequence[object]] = {
@@ -61,7 +62,7 @@ def measure(workload: Workload, rounds: int, scratch: Path) -> list[Row]:
         TFLITE: TFLITE_INT8.command(workload, scratch / "out.tflite"),
         ENTROPY: octavo("quantize", photos, "-o", out, "--method", "entropy", "--effort", "fast"),
         ONNX_RUNTIME: entropy.command(workload, out),
-        FULL_WITH_MORE: octavo("quantize", more, "-o", out, "--samples", MORE_SAMPLES * count),
+        FULL_WITH_MORE: octavo("quantize", more, "-o", out),
         CALIBRATE: octavo("calibrate", photos, "-o", scratch / "out.stats"),
         IN_PYTHON: [sys.executable, "-c", PYTHON_JOB, model, photos, preprocess, out],
     }

@@ -3,7 +3,7 @@
 import argparse
 import json
 import resource
-import sys
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +15,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 import octavo
-from processes import OCTAVO_COMMAND, compare_commands
-from report import Row, table, verdict
+from processes import OCTAVO_COMMAND, compare_commands, exit_with
+from report import COST_COLUMNS, TARGET_COLUMNS, Row, exit_status, table, verdict
 
 FASHION = Path(__file__).parents[1] / "examples" / "fashion"
 CALLERS = 8
@@ -107,7 +107,7 @@ def growth(folder: Path) -> Iterator[Row]:
         path = folder / f"{count} files"
         path.mkdir()
         for index in range(count):
-            (path / f"{index}.png").write_bytes(images[index % len(images)].read_bytes())
+            shutil.copyfile(images[index % len(images)], path / f"{index}.png")
         return path
 
     model, few = FASHION / "model.onnx", samples(32, 8)
@@ -129,12 +129,14 @@ def growth(folder: Path) -> Iterator[Row]:
     }
     for (name, usual), words in jobs.items():
         commands = {str(n): [*OCTAVO_COMMAND, *words(n)] for n in (usual, usual * FACTOR)}
-        small, large = compare_commands(commands, rounds=3)
+        commands["nothing"] = [*OCTAVO_COMMAND, "--version"]
+        *costs, start_up = compare_commands(commands, rounds=3)
+        small, large = ({key: cost[key] - start_up[key] for key in COST_COLUMNS} for cost in costs)
         yield verdict(
             f"{name}: {usual:,} to {usual * FACTOR:,} costs under {FACTOR * SLACK:.0f}x",
             f"{small['seconds']:.2f} to {large['seconds']:.2f} s, "
             f"{small['peak_mb']:.0f} to {large['peak_mb']:.0f} MB",
-            all(large[key] < small[key] * FACTOR * SLACK for key in ("seconds", "peak_mb")),
+            all(large[key] < small[key] * FACTOR * SLACK for key in COST_COLUMNS),
         )
 
 
@@ -149,10 +151,9 @@ def main() -> int:
     with TemporaryDirectory() as name:
         rows = list(soak(Path(name), args.calls)) if "soak" in args.parts else []
         rows += growth(Path(name)) if "growth" in args.parts else []
-    columns = {key: (key.title(), "") for key in ("target", "found", "result")}
-    print(json.dumps({"targets": rows}) if args.json else table(rows, columns))
-    return int(any(row["result"] != "met" for row in rows))
+    print(json.dumps({"targets": rows}) if args.json else table(rows, TARGET_COLUMNS))
+    return exit_status(rows)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

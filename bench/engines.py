@@ -34,7 +34,13 @@ def open_onnxruntime(path: Path, threads: int, shapes: Shapes) -> Run:
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     if shapes:
-        options.add_free_dimension_override_by_name("batch", next(iter(shapes.values()))[0])
+        import onnx
+
+        for port in onnx.load(path, load_external_data=False).graph.input:
+            dims = port.type.tensor_type.shape.dim
+            for dim, size in zip(dims, shapes.get(port.name, ()), strict=False):
+                if dim.dim_param and size > 0:
+                    options.add_free_dimension_override_by_name(dim.dim_param, size)
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return lambda feeds: session.run(None, feeds)
 

@@ -102,7 +102,8 @@ def octavo_rows(exam: Examination, suffix: str) -> Iterator[Row]:
         out = Path(scratch) / f"int8{suffix}"
         calls = workload.calibration_calls()
         data = save_calls(calls, Path(scratch) / "calls")
-        report = run_octavo("quantize", workload.model, "--data", data, "--min-sqnr", 0, "-o", out)
+        options = ["--data", data, "--samples", workload.calibration_samples, "--min-sqnr", 0]
+        report = run_octavo("quantize", workload.model, *options, "-o", out)
         if layers := report["float_layers"]:
             raise CommandError(f"{workload.name}: expected no layer in float, found {layers}")
         yield {"settings": "defaults"} | exam.measure(exam.run(Contender(engine, out)))

@@ -26,7 +26,8 @@ def main() -> None:
     importlib.import_module(args.engine)
     feeds = dict(np.load(args.feeds))
     start = time.perf_counter()
-    engines[args.engine].open(args.model, args.threads, {})(feeds)
+    run = engines[args.engine].open(args.model, args.threads, {})
+    run(feeds)
     seconds = time.perf_counter() - start
     (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     print(json.dumps({"ms": 1000 * seconds, "mb": int(kibibytes) * 1024 / 1e6}))

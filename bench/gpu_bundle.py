@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import nanobind
 
-from catalog import BENCH, add_folder_options, export_missing, model_path, written_whole
+from catalog import BENCH, add_folder_options, digest, export_missing, model_path, written_whole
 from processes import CommandError, progress, run
 from samples import imagenet_photos
 
@@ -56,7 +56,7 @@ def build(python: str, architectures: list[str]) -> list[Path]:
 
 
 def int8_resnet50(data: Path, cache: Path) -> Path:
-    path = model_path(cache, "resnet50.int8")
+    path = model_path(cache / "octavo" / digest(BUILD / "octavo"), "resnet50.int8")
     if path.exists():
         return path
     source = model_path(cache, "resnet50")
@@ -64,6 +64,7 @@ def int8_resnet50(data: Path, cache: Path) -> Path:
         set_up("need_python", "bench")
         export_missing(cache, ["resnet50"])
     progress(f"quantizing {source}")
+    path.parent.mkdir(parents=True, exist_ok=True)
     photos = ["--data", data / "imagenet" / "calibration", "--preprocess", "torchvision"]
     run([BUILD / "octavo", "quantize", source, *photos, "-o", path])
     return path

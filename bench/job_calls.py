@@ -277,7 +277,7 @@ def main() -> None:
     if job.source == "archive" or name == "accelerate":  # Octavo imports it too, but on demand.
         importlib.import_module("tensorflow")
     start = time.perf_counter()
-    call(imported, Files(*paths))
+    _result = call(imported, Files(*paths))  # To free it is no part of the job.
     print(time.perf_counter() - start)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import catalog
 from catalog import BENCH, JOB_MODELS, KERAS_JOB_MODELS
 from job_calls import JOBS, KERAS_JOBS, ONNX_JOBS
-from processes import OCTAVO_COMMAND, progress, run
+from processes import OCTAVO_COMMAND, exit_with, progress, run
 from report import Row, table
 from samples import imagenet_labels
 
@@ -104,4 +104,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    exit_with(main)

@@ -7,9 +7,9 @@ unseen. These keep every layer's activations alive. They support no claim about 
 import argparse
 import inspect
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 import keras
 import numpy as np
@@ -83,24 +83,16 @@ def randomize(model: keras.Model, rng: np.random.Generator) -> None:
             layer.finalize_state()
 
 
-@contextmanager
-def changed(layer: keras.Layer, attribute: str, value: object) -> Iterator[None]:
-    before = getattr(layer, attribute)
-    setattr(layer, attribute, value)
-    yield
-    setattr(layer, attribute, before)
-
-
 def estimate(model: keras.Model, images: Array) -> None:
     """Gives batch norms the images' statistics, and leaves in the logits only what varies."""
     head = [layer for layer in model.layers if layer.weights][-1]
     with ExitStack() as stack:
-        stack.enter_context(changed(head, "activation", keras.activations.linear))
+        stack.enter_context(patch.object(head, "activation", keras.activations.linear))
         for layer in model.layers:
             if isinstance(layer, layers.BatchNormalization):
-                stack.enter_context(changed(layer, "momentum", 0.0))
+                stack.enter_context(patch.object(layer, "momentum", 0.0))
             elif isinstance(layer, layers.Dropout):
-                stack.enter_context(changed(layer, "rate", 0.0))
+                stack.enter_context(patch.object(layer, "rate", 0.0))
         logits = np.asarray(model(images, training=True))
     mean = logits.mean(axis=0)
     gain = LOGIT_DEVIATION / (logits - mean).std()

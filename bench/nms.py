@@ -2,7 +2,7 @@
 
 Each is called from Python with arrays of its own kind. The process is held to one CPU, since the
 rivals suppress on one thread. The exit status is 1 if Octavo keeps other boxes than ONNX Runtime
-or TensorFlow.
+or TensorFlow, or misses the target.
 """
 
 import argparse
@@ -68,9 +68,9 @@ def with_tensorflow(case: Case, boxes: Floats, scores: Floats) -> Call:
     return lambda: [suppress(scores=row) for row in rows]
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--boxes", type=int, nargs="+", default=[100, 1_000, 10_000, 100_000])
+    parser.add_argument("--boxes", type=int, nargs="+", default=[100, 300, 1_000, 10_000, 100_000])
     parser.add_argument("--seconds", type=float, default=0.3, help="for each engine in each row")
     parser.add_argument("--scenes", type=int, default=SCENES, help="that the calls take in turn")
     arguments = parser.parse_args()
@@ -80,6 +80,7 @@ def main() -> None:
         "| Boxes | Classes | Limit | Kept | Octavo µs | ONNX Runtime µs | TensorFlow µs "
         "| torchvision µs | Ratio | Target |\n" + "|---:" * 9 + "|---|"
     )
+    ratios = []
     for case in cases(arguments.boxes):
         scenes = [scene(case, seed, "cpu") for seed in range(arguments.scenes)]
         contenders = [
@@ -96,12 +97,14 @@ def main() -> None:
         contenders.append([Torchvision(case, *each).call for each in scenes])
         times = microseconds(contenders, arguments.seconds)
         ratio = min(times[1:]) / times[0]
+        ratios.append(ratio)
         print(
             f"{case} {len(kept):,} | {' | '.join(f'{time:,.1f}' for time in times)} "
             f"| {ratio:.1f} | {'met' if ratio >= TARGET else 'missed'} |",
             flush=True,
         )
+    return int(min(ratios) < TARGET)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -15,7 +15,8 @@ def build_key() -> str:
     package = importlib.util.find_spec("octavo")
     assert package is not None
     folders = map(Path, package.submodule_search_locations or [])
-    return digest(*(file for folder in folders for file in sorted(folder.glob("_core*.so"))))
+    files = sorted(file for folder in folders for file in folder.rglob("*"))
+    return digest(*(file for file in files if file.suffix in (".so", ".py")))
 
 
 def quantized_by_octavo(workload: Workload, native: bool, ready: Path | None) -> Path:

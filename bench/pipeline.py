@@ -23,7 +23,7 @@ from typing import IO
 from PIL import Image
 
 from loaders import LOADERS, Task
-from processes import progress, run
+from processes import exit_with, progress, run
 from report import Row, machine, sentence, table
 
 TURN_SECONDS = 0.5
@@ -156,7 +156,7 @@ def measure(case: str, task: Task, pythons: dict[str, str], rounds: int) -> Row:
     return {"case": case, **speeds, "ratio": ratio, "target": TARGETS[case], "verdict": verdict}
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds JPEGs under imagenet/")
     parser.add_argument("--rivals-python", help="a Python that has DALI and SPDL")
@@ -192,7 +192,8 @@ def main() -> None:
     columns |= {"ratio": ("Ratio", ".2f"), "target": ("Target", ".0f"), "verdict": ("", "")}
     text = f"{sentence(facts)}\n\n{table(rows, columns)}"
     print(json.dumps({"machine": facts, "rows": rows}) if arguments.json else text)
+    return int(any(row["verdict"] == "missed" for row in rows))
 
 
 if __name__ == "__main__":
-    main()
+    exit_with(main)

@@ -5,14 +5,21 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
 
 OCTAVO_COMMAND = [sys.executable, "-m", "octavo"]
 
 
 class CommandError(Exception):
     pass
+
+
+def exit_with(main: Callable[[], int | None]) -> NoReturn:
+    try:
+        sys.exit(main())
+    except CommandError as error:
+        sys.exit(str(error))
 
 
 def progress(message: str) -> None:

@@ -17,6 +17,8 @@ Row = dict[str, Any]
 
 # Stands for an exact match, as JSON has no infinity.
 EXACT_DB = 200.0
+# Any model that works at all is above this.
+MIN_INT8_DB = 10
 
 TARGET_COLUMNS = {"target": ("Target", ""), "found": ("Found", ""), "result": ("Result", "")}
 COST_COLUMNS = {"seconds": ("Seconds", ".1f"), "peak_mb": ("Peak memory, MB", ".0f")}
@@ -60,6 +62,10 @@ def closeness(found: Outputs, expected: Outputs, labels: Sequence[int] | None = 
 
 def verdict(target: str, found: str, met: bool) -> Row:
     return {"target": target, "found": found, "result": "met" if met else "missed"}
+
+
+def exit_status(verdicts: Iterable[Row]) -> int:
+    return int(any(row["result"] == "missed" for row in verdicts))
 
 
 def machine(engines: Iterable[Engine], **others: str) -> dict[str, str]:

@@ -6,6 +6,7 @@ rival's time and memory do not include another's.
 
 import argparse
 import importlib.metadata
+import inspect
 import json
 import math
 import platform
@@ -236,6 +237,10 @@ MAKERS: dict[Callable[..., None], tuple[list[str], str]] = {
     convert_for_ncnn: (["pnnx"], ".param"),
     quantize_for_ncnn: (["pnnx", "ncnn"], ".param"),
 }
+HELPERS = [
+    Path(__file__).with_name(f"{name}.py")
+    for name in ("converters", "placement", "to_ncnn", "to_tensorflow")
+]
 
 
 class RivalFile:
@@ -248,13 +253,16 @@ class RivalFile:
     def path(self, workload: Workload) -> Path:
         packages, suffix = MAKERS[self.make]
         versions = list(map(importlib.metadata.version, packages))
-        key = digest(workload.fingerprint, self.make.__name__, self.settings, versions)
+        key = digest(
+            workload.fingerprint, inspect.getsource(self.make), self.settings, versions, *HELPERS
+        )
         return workload.cache / "rivals" / workload.name / f"{key}{suffix}"
 
     def command(self, workload: Workload, out: Path) -> list[object]:
         job = [self.make.__name__, json.dumps(self.settings), workload.name, out]
         folders = ["--data", workload.data, "--cache", workload.cache]
-        return [sys.executable, __file__, *job, *folders, "--samples", workload.calibration_samples]
+        samples = ["--samples", workload.calibration_samples, "--fingerprint", workload.fingerprint]
+        return [sys.executable, __file__, *job, *folders, *samples]
 
     def cached(self, workload: Workload) -> Path:
         path = self.path(workload)
@@ -348,8 +356,10 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     add_folder_options(parser)
     add_samples_option(parser)
+    parser.add_argument("--fingerprint", required=True, help="since to hash the files takes time")
     args = parser.parse_args()
     workload = Workload(args.model, args.data, args.cache, args.samples)
+    vars(workload)["fingerprint"] = args.fingerprint
     makers[args.maker](workload, args.out, **args.settings)
 
 

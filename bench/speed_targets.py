@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Iterator
 
 from lineups import HEADLINE_MODELS, HEADLINE_SETUPS
-from report import Row, verdict
+from report import MIN_INT8_DB, Row, verdict
 
 SPEEDUPS = {"default": 1.4, "native": 2.0}  # by target, as a geometric mean
 MAX_TIME_RATIO = 1.05  # to the fastest rival in any row, which allows for noise
@@ -22,11 +22,22 @@ def for_all(target: str, rows: list[Row], fault: Callable[[Row], str | None]) ->
     return verdict(target, "; ".join(faults) or f"all {len(rows)} rows", not faults)
 
 
+def wrong_outputs(row: Row, prefix: str) -> str | None:
+    """Speed counts only with a result that has not collapsed, unless the rival's has too."""
+    ours, theirs = row.get(f"{prefix}_db"), row.get("rival_db")
+    if ours is None:
+        return "outputs not compared"
+    collapsed = ours < MIN_INT8_DB and (theirs is None or theirs >= MIN_INT8_DB)
+    return f"{ours:.1f} dB" if collapsed else None
+
+
 def none_behind(rows: list[Row], subject: str, prefix: str = "default") -> Iterator[Row]:
     def fault(row: Row) -> str | None:
         speedup = row.get(f"{prefix}_speedup")
         if speedup is None:
             return "no rival ran" if f"{prefix}_ms" in row else "Octavo did not run"
+        if wrong := wrong_outputs(row, prefix):
+            return wrong
         return f"{speedup:.2f}x" if speedup * MAX_TIME_RATIO < 1 else None
 
     yield for_all(f"{subject}: no row behind by over {MAX_TIME_RATIO - 1:.0%}", rows, fault)

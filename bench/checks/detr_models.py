@@ -45,5 +45,6 @@ def examine(name: str, model: Path, args: argparse.Namespace, findings: Findings
         written = Path(scratch) / "float.onnx"
         octavo.load(model).save(written)
         theirs = list(map(open_onnxruntime(written, 1, {}), calls))
+        findings.require_fast_kernels("the written file", written, calls[0])
     findings.require("written_db", "the written file", sqnr(theirs, expected), MIN_FLOAT_DB)
     findings.require_fast_kernels("float", model, calls[0])

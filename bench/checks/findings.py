@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from processes import run_octavo
-from report import Row
+from report import MIN_INT8_DB, Row
 from samples import Feeds
 
 MIN_FLOAT_DB = 60
@@ -18,7 +18,7 @@ INT8_CEILING_DB = 30
 
 
 def least_int8_db(yardstick_db: float) -> float:
-    return min(yardstick_db, INT8_CEILING_DB) - INT8_SLACK_DB
+    return max(min(yardstick_db, INT8_CEILING_DB) - INT8_SLACK_DB, MIN_INT8_DB)
 
 
 @dataclass

@@ -67,5 +67,7 @@ def examine(name: str, model: Path, args: argparse.Namespace, findings: Findings
             findings.figures[f"{engine.package}_to_octavo_db"] = sqnr(theirs, ours)
             subject = f"INT8 in {engine.name}"
             findings.require(f"{engine.package}_db", subject, sqnr(theirs, expected), least)
+        least = least_int8_db(findings.figures["onnxruntime_db"])
+        findings.require("int8_db", "INT8 in Octavo", findings.figures["int8_db"], least)
         findings.require_fast_kernels("float", model, evaluation[0])
         findings.require_fast_kernels("INT8", int8, evaluation[0])

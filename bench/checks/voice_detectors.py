@@ -83,3 +83,5 @@ def examine(_name: str, model: Path, _args: argparse.Namespace, findings: Findin
         findings.figures["int8_db"] = sqnr(ours, expected)
         least = least_int8_db(findings.figures["int8_db"])
         findings.require("onnxruntime_db", "INT8 in ONNX Runtime", sqnr(theirs, expected), least)
+        least = least_int8_db(findings.figures["onnxruntime_db"])
+        findings.require("int8_db", "INT8 in Octavo", findings.figures["int8_db"], least)

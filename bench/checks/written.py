@@ -11,12 +11,11 @@ import octavo
 from checks.findings import MIN_FLOAT_DB, Findings, least_int8_db
 from engines import open_litert, open_octavo, open_onnxruntime
 from lite import Ports, cut_before_softmax, micro_runner
-from report import EXACT_DB, Outputs, sqnr
+from report import EXACT_DB, MIN_INT8_DB, Outputs, sqnr
 from samples import Feeds, Run
 
-# Against the float model. Both only catch a collapse.
+# Against the float model. It only catches a collapse.
 MIN_FP16_DB = 35
-MIN_INT8_DB = 10
 # LiteRT's reference kernels take seconds for each call of a large model, so that gets one.
 LARGE_FILE_BYTES = 3_000_000
 
@@ -37,8 +36,7 @@ class Trial:
         if file.suffix == ".onnx":
             onnx.checker.check_model(file, full_check=True)
             return {"ONNX Runtime": self.outputs(open_onnxruntime(file, 1, {}), ports)}
-        shapes = {name: x.shape for name, x in self.calls[0].items()}
-        litert = partial(open_litert, file, 1, shapes)
+        litert = partial(open_litert, file, 1, {})
         few = 1 if file.stat().st_size > LARGE_FILE_BYTES else None
         found = {
             "XNNPACK": self.outputs(litert(), ports),
