@@ -38,6 +38,19 @@ TEST(Movement, Transposes) {
   });
 }
 
+TEST(Movement, TransposesOfSeveralTiles) {
+  Random random(14);
+  for (const DType dtype : {DType::UInt8, DType::Int16, DType::Float32, DType::Int64}) {
+    for (const int64_t unit : {1, 3, 4}) {
+      for (const Shape& shape : {Shape{1531, 37, unit}, Shape{21, 1301, unit}}) {
+        Sketch sketch(random);
+        EXPECT_TRUE(sketch.gives(
+            sketch.graph.add(op::Transpose{{1, 0, 2}}, {sketch.counts(shape, dtype)})));
+      }
+    }
+  }
+}
+
 TEST(Movement, ImagesOfFewChannelsChangeLayout) {
   Random random(2);
   for (const DType dtype : {DType::UInt8, DType::Float32}) {

@@ -120,7 +120,7 @@ HWY_INLINE void transpose(const CopyBlock& block, const std::byte* from, std::by
   constexpr int64_t kSide = 16 / kUnit;
   // A band of columns fills whole cache lines of the target, and reads few enough of the source
   // that they stay in cache until they are used up.
-  constexpr int64_t kBand = 64 / kUnit;
+  constexpr int64_t kBand = std::max<int64_t>(64 / kUnit, 16);
   const int64_t rows = block.rows.count;
   const int64_t columns = block.columns.count;
   if (rows < kSide || columns < kSide) return each_row<copy_row<kUnit>>(block, from, to);
@@ -138,6 +138,27 @@ HWY_INLINE void transpose(const CopyBlock& block, const std::byte* from, std::by
                               to + (row * to_stride) + (column * kUnit), to_stride);
         }
       }
+    }
+  }
+}
+
+/// For a unit that is too large for squares. Row by row, each line of the source would be fetched
+/// once for every unit in it.
+template <int64_t kUnit>
+HWY_INLINE void transpose_in_tiles(const CopyBlock& block, const std::byte* from, std::byte* to) {
+  constexpr int64_t kSlab = 128;
+  constexpr int64_t kBand = 16;
+  const auto& [planes, rows, columns, unit] = block;
+  for (int64_t slab = 0; slab < rows.count; slab += kSlab) {
+    for (int64_t band = 0; band < columns.count; band += kBand) {
+      const CopyBlock tile = {
+          {},
+          {std::min(kSlab, rows.count - slab), rows.from_stride, rows.to_stride},
+          {std::min(kBand, columns.count - band), columns.from_stride, columns.to_stride},
+          unit};
+      each_row<copy_row<kUnit>>(tile,
+                                from + (slab * rows.from_stride) + (band * columns.from_stride),
+                                to + (slab * rows.to_stride) + (band * columns.to_stride));
     }
   }
 }
@@ -209,7 +230,13 @@ CopyKernel kernel_for(const Walk& rows, const Walk& columns) {
     }
     if (columns.from_stride == 2 * kUnit) return kByRows<copy_every_other<kUnit>>;
   }
-  return kByRows<copy_row<kUnit>>;
+  return rows.from_stride == kUnit ? each_plane<transpose<T>> : kByRows<copy_row<kUnit>>;
+}
+
+template <int64_t kUnit>
+CopyKernel kernel_for(const CopyBlock& block) {
+  const bool transposes = block.rows.from_stride == block.unit && block.unit < kCacheLine;
+  return transposes ? each_plane<transpose_in_tiles<kUnit>> : kByRows<copy_row<kUnit>>;
 }
 
 template <int64_t kUnit>
@@ -226,8 +253,8 @@ CopyKernel copy_kernel(const CopyBlock& block) {
     case 2: return kernel_for<uint16_t>(block.rows, block.columns);
     case 4: return kernel_for<uint32_t>(block.rows, block.columns);
     case 8: return kernel_for<uint64_t>(block.rows, block.columns);
-    case 16: return kByRows<copy_row<16>>;
-    default: return kByRows<copy_row<0>>;
+    case 16: return kernel_for<16>(block);
+    default: return kernel_for<0>(block);
   }
 }
 

@@ -46,8 +46,13 @@ StridedCopy::StridedCopy(Isa isa, size_t element_size, std::vector<Walk> walks) 
   walks_ = collapse(std::move(walks), static_cast<int64_t>(element_size));
   put_dense_source_in_rows(walks_);
   const auto unit = walks_.end() - 1;
-  const auto shared =
+  auto shared =
       std::find_if(walks_.begin(), unit, [](const Walk& walk) { return walk.count >= kLongWalk; });
+  // Threads that shared the short side of a transposition would each read all over the source.
+  const auto rows = unit - 2;
+  if (shared == rows && rows->from_stride == unit->count &&
+      unit->count < static_cast<int64_t>(kAlignment) && rows[1].count > rows->count)
+    ++shared;
   shared_ = shared - walks_.begin();
   if (shared != unit || unit->count >= kLongUnit) {
     cost_ = kByteCost / static_cast<double>(shared->count);
