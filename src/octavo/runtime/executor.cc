@@ -37,7 +37,7 @@ Executor::Executor(const Plan& plan, ThreadPool& pool) : plan_(plan), pool_(pool
 Executor::~Executor() = default;
 
 size_t Executor::arena_bytes() const {
-  size_t bytes = arena_bytes_ + (lane_ ? lane_->arena_bytes() : 0);
+  size_t bytes = arena_bytes_ + recycler_.bytes() + (lane_ ? lane_->arena_bytes() : 0);
   for (const auto& worker : workers_) bytes += worker->executor.arena_bytes_;
   return bytes;
 }
@@ -132,8 +132,13 @@ void Executor::bind_buffers(const Stage& stage, std::span<const Input> inputs,
           address = given->address;
           break;
         }
-        results_[index] = on_host ? AnyTensor(Tensor(buffer.dtype, buffer.shape))
-                                  : CudaTensor(buffer.dtype, buffer.shape);
+        if (!on_host) {
+          results_[index] = CudaTensor(buffer.dtype, buffer.shape);
+        } else if (stage.gate) {
+          results_[index] = recycler_.make(buffer.dtype, buffer.shape);
+        } else {
+          results_[index] = Tensor(buffer.dtype, buffer.shape);
+        }
         address = address_of(*results_[index]);
         break;
     }

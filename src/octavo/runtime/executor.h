@@ -10,6 +10,7 @@
 #include "octavo/runtime/context.h"
 #include "octavo/runtime/gpu_lane.h"
 #include "octavo/runtime/recordings.h"
+#include "octavo/runtime/recycler.h"
 #include "octavo/runtime/stage.h"
 
 namespace octavo {
@@ -101,6 +102,7 @@ class Executor {
   ThreadPool& pool_;
   std::shared_ptr<std::byte> arena_;
   size_t arena_bytes_ = 0;
+  Recycler recycler_;  // For what one stage hands to a later one.
   std::unique_ptr<GpuLane> lane_;
   int64_t arena_generation_ = 0;
   std::vector<std::unique_ptr<Worker>> workers_;  // One for each thread, once a head has run.

@@ -19,7 +19,7 @@ struct Stage {
       Known,   ///< `tensor`: a constant, at least for these shapes.
       Input,   ///< Number `offset` among the caller's inputs and then `imports`.
       Arena,   ///< At `offset` in the arena.
-      Result,  ///< Outlives the stage, so each call allocates one, of `dtype` and `shape`.
+      Result,  ///< Outlives the stage, so each call makes a tensor of `dtype` and `shape`.
     };
     Kind kind = Kind::Arena;
     size_t offset = 0;
