@@ -41,6 +41,7 @@ OTHER_BATCHES = {"resnet18": 3, "mobilenet_v2": 5, "minilm": 7}
 UNTRAINED_CALIBRATION_SAMPLES = 8
 FLOAT_SAMPLES = 2
 LARGEST_MODEL = "vit_b"  # gets half of the samples
+NEED_OPTIONS = ("silero-vad", "tf1-lstm")  # They do not run as they are, on noise.
 
 
 @dataclass(frozen=True)
@@ -171,11 +172,9 @@ def small(scope: Scope) -> Iterator[Race]:
     for file in sorted(folder.glob("*/*")):
         if file.suffix not in owners or not scope.wants(file.parent.name):
             continue
-        try:
-            feeds = noise_for(file)
-        except CommandError as error:
-            progress(f"{file} is left out: {str(error).splitlines()[-1]}")
+        if file.parent.name in NEED_OPTIONS:
             continue
+        feeds = noise_for(file)
         owner = Contender(owners[file.suffix], file)
         others = [owner] if owner.engine is OPENVINO else [owner, Contender(OPENVINO, file)]
         if file.suffix == ".onnx":
