@@ -109,22 +109,25 @@ ValueId Rewriter::settle(ValueId value, int count) {
   return value;
 }
 
-bool Rewriter::sweep(Graph& source) {
-  const std::vector<int> counts = reference_counts(source);
-  std::vector<bool> stays;
-  for (const Node& node : source.nodes()) stays.push_back(would_keep(source, node));
-  // Of the old values. A node whose inputs all have the facts that they had is just moved.
-  std::vector<bool> has_new_fact(counts.size());
+void Rewriter::take_leaves(Graph& source, std::span<const int> counts) {
   graph().continue_symbols(source);
+  has_new_fact_.resize(counts.size());
   for (ValueId value = 0; value < std::ssize(counts); ++value) {
     if (source.producer(value) != nullptr) continue;
     if (source.constant(value) != nullptr) {
       map(value, graph().take_constant(source, value));
     } else {
-      has_new_fact[value] = !infer_alike(source.fact(value), fact(mapped(value)));
+      has_new_fact_[value] = !infer_alike(source.fact(value), fact(mapped(value)));
     }
     add_uses(mapped(value), counts[value]);
   }
+}
+
+bool Rewriter::sweep(Graph& source) {
+  const std::vector<int> counts = reference_counts(source);
+  std::vector<bool> stays;
+  for (const Node& node : source.nodes()) stays.push_back(would_keep(source, node));
+  take_leaves(source, counts);
   bool changed = false;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
@@ -135,13 +138,14 @@ bool Rewriter::sweep(Graph& source) {
     for (ValueId& input : inputs) input = mapped(input);
     outputs = node.outputs;
     if (stays[id] &&
-        std::ranges::none_of(node.inputs, [&](ValueId x) { return has_new_fact[x]; })) {
+        std::ranges::none_of(node.inputs, [&](ValueId x) { return has_new_fact_[x]; })) {
       const Node& moved = graph().take_node(source, id, inputs);
       for (size_t i = 0; i < outputs.size(); ++i) map(outputs[i], moved.outputs[i]);
     } else {
       copy(node, node.op, inputs);
-      for (const ValueId x : outputs)
-        has_new_fact[x] = !infer_alike(source.fact(x), fact(mapped(x)));
+      for (const ValueId x : outputs) {
+        has_new_fact_[x] = !infer_alike(source.fact(x), fact(mapped(x)));
+      }
     }
     // A node with an effect stays a user of its inputs, though nothing may read its output.
     if (outputs.empty()) continue;
@@ -155,7 +159,7 @@ bool Rewriter::sweep(Graph& source) {
     map(old, settle(moved, counts[old]));
     if (mapped(old) == moved) continue;
     changed = true;
-    has_new_fact[old] = has_new_fact[old] || !infer_alike(fact(moved), fact(mapped(old)));
+    has_new_fact_[old] = has_new_fact_[old] || !infer_alike(fact(moved), fact(mapped(old)));
   }
   return changed;
 }

@@ -61,6 +61,8 @@ class Rewriter : public GraphCopier {
 
   /// Whether any rule applied. It leaves only the ports in `source`.
   bool sweep(Graph& source);
+  /// Maps the inputs, and moves the constants. `counts` has the uses of each old value.
+  void take_leaves(Graph& source, std::span<const int> counts);
   /// What stands for a new value, of which there are `count` uses, once no rule applies to it.
   ValueId settle(ValueId value, int count);
   /// Changes a value's count. A node counts as a user only while its own output has any.
@@ -68,6 +70,8 @@ class Rewriter : public GraphCopier {
 
   std::span<const Rule> rules_;
   std::vector<int> uses_;
+  /// By old value. A node whose inputs all have the facts that they had is just moved.
+  std::vector<bool> has_new_fact_;
   std::vector<std::pair<ValueId, int>> changes_;  // For `add_uses`, which would else allocate.
   std::unordered_map<size_t, std::vector<const Node*>> nodes_by_hash_;
 };
