@@ -95,7 +95,11 @@ def examine_file(_name: str, path: Path, args: argparse.Namespace, findings: Fin
     def calls(split: str, count: int) -> list[Feeds]:
         shape = model.inputs[0].shape
         if folder == "tf1-lstm":
-            return calls_of(model, [x / 255 for x in digits(args.data, shape, split, count)])
+            images = [x / 255 for x in digits(args.data, shape, split, count)]
+            if split == "calibration":
+                # Every digit's top row is blank, which would leave the first step without a range.
+                images.append(np.roll(images[0], images[0].size // 2))
+            return calls_of(model, images)
         return calls_of(model, tensorflow_samples(args.data, folder, shape, split, count))
 
     with TemporaryDirectory() as scratch:
