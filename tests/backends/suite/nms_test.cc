@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "backends/suite/sketch.h"
 #include "support/detections.h"
 
@@ -42,6 +44,35 @@ TEST(Nms, ListsThatFewPassBesideListsThatManyPass) {
     const Detections detections = {random_tensor(random, {2, count, 4}), scores,
                                    pick(random, 1, 150), 0.3F, 0.98F};
     ASSERT_TRUE(keeps_the_same(detections)) << "trial " << trial;
+  }
+}
+
+// Objects' scores are from one step of a float to forty octaves apart, and of either sign.
+TEST(Nms, CrowdsWhoseScoresAreCloseOrFarApart) {
+  Random random(8);
+  for (int trial = 0; trial < 150; ++trial) {
+    const int64_t count =
+        trial < 9 ? (256 << (trial / 3)) + (trial % 3) - 1 : pick(random, 25, 600);
+    const int64_t objects = pick(random, 1, 1 + (count / 12));
+    const int64_t octaves = std::array{0, 7, 8, 9, 40}[pick(random, 0, 4)];
+    const bool signs = pick(random, 0, 3) == 0;
+    Tensor boxes = random_tensor(random, {1, count, 4}, DType::Float32, 0, 3);
+    Tensor scores(DType::Float32, {1, 2, count});
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t object = pick(random, 0, objects - 1);
+      for (int64_t corner = 0; corner < 4; ++corner) {
+        boxes.values<float>()[(4 * i) + corner] +=
+            static_cast<float>((20 * object) + (corner < 2 ? 0 : 10));
+      }
+      for (const int64_t first : {int64_t{0}, count}) {
+        const int64_t steps = ((object % (octaves + 1)) << 23) + pick(random, -3, 3);
+        const auto score =
+            std::bit_cast<float>(std::bit_cast<int32_t>(1.0F) - static_cast<int32_t>(steps));
+        scores.values<float>()[first + i] = signs && object % 2 == 1 ? -score : score;
+      }
+    }
+    const int64_t limit = trial % 4 == 3 ? pick(random, 1, 40) : kNoLimit;
+    ASSERT_TRUE(keeps_the_same({boxes, scores, limit})) << "trial " << trial;
   }
 }
 

@@ -6,6 +6,7 @@
 #define OCTAVO_KERNELS_CPU_BANDS_INL_H
 #endif
 
+#include <cstring>
 #include <span>
 
 #include "octavo/kernels/cpu/ranking-inl.h"
@@ -39,60 +40,94 @@ inline Band top_of(Band rest, std::span<const float> scores, int64_t wanted) {
   return {best.back(), rest.ceiling};
 }
 
+/// So many scores are searched at a time, with a bit for each.
+inline constexpr int32_t kScoresInWord = 64;
+
+/// A bit for each of a word of scores that passes `test`.
+template <class Test>
+HWY_INLINE uint64_t passing_bits(const float* scores, const Test& test) {
+  const auto passing = [&](int vector) OCTAVO_VECTOR_LAMBDA {
+    return test(hn::LoadU(kF32, scores + (vector * kLanes)));
+  };
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  return _mm512_kunpackd(_mm512_kunpackw(passing(3).raw, passing(2).raw),
+                         _mm512_kunpackw(passing(1).raw, passing(0).raw));
+#elif HWY_TARGET == HWY_AVX2
+  // To narrow four masks costs less than to take the bits of each.
+  const auto of_two = [&](int first) OCTAVO_VECTOR_LAMBDA {
+    return _mm256_packs_epi32(_mm256_castps_si256(passing(first).raw),
+                              _mm256_castps_si256(passing(first + 1).raw));
+  };
+  const auto of_four = [&](int first) OCTAVO_VECTOR_LAMBDA {
+    const __m256i bytes = _mm256_packs_epi16(of_two(first), of_two(first + 2));
+    const __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    return static_cast<uint32_t>(
+        _mm256_movemask_epi8(_mm256_permutevar8x32_epi32(bytes, in_order)));
+  };
+  return of_four(0) | (uint64_t{of_four(4)} << 32);
+#else
+  // Each lane gathers its own bits, so that only two vectors are summed across.
+  const auto of_eight = [&](int first) OCTAVO_VECTOR_LAMBDA {
+    const hn::RebindToUnsigned<decltype(kI32)> d;
+    auto bit = hn::Shl(hn::Set(d, 1), hn::Iota(d, 0));
+    auto bits = hn::Zero(d);
+    for (int v = first; v < first + 8; ++v, bit = hn::ShiftLeft<kLanes>(bit)) {
+      bits = hn::Or(bits, hn::IfThenElseZero(hn::RebindMask(d, passing(v)), bit));
+    }
+    return hn::GetLane(hn::SumOfLanes(d, bits));
+  };
+  static_assert(kLanes == 4);
+  return of_eight(0) | (uint64_t{of_eight(8)} << 32);
+#endif
+}
+
+/// Writes `first` plus the place of each bit, and up to a vector more. Gives the end of the former.
+HWY_INLINE int32_t* list_bits(uint64_t bits, int32_t first, int32_t* to) {
+  int32_t* const end = to + std::popcount(bits);
+#if HWY_TARGET == HWY_AVX3_DL
+  // Highway compresses bytes only through memory.
+  __m512i places = _mm512_maskz_compress_epi8(bits, hn::Iota(kU8, 0).raw);
+  do {
+    const hn::Vec128<uint8_t> lowest{_mm512_castsi512_si128(places)};
+    hn::StoreU(hn::Add(hn::PromoteTo(kI32, lowest), hn::Set(kI32, first)), kI32, to);
+    to += kLanes;
+    places = _mm512_alignr_epi32(places, places, 4);
+  } while (HWY_UNLIKELY(to < end));
+#else
+  // A loop over the bits would often be mispredicted.
+  constexpr int kFew = 4;
+  if (HWY_LIKELY(std::popcount(bits) <= kFew)) {
+    for (int i = 0; i < kFew; ++i, bits &= bits - 1) to[i] = first + zeros_below(bits);
+    return end;
+  }
+  for (int32_t place = 0; place < kScoresInWord; place += kLanes) {
+    const uint64_t lanes = (bits >> place) & first_lanes(kLanes);
+    hn::StoreU(hn::Add(numbers_of(lanes), hn::Set(kI32, first + place)), kI32, to);
+    to += std::popcount(lanes);
+  }
+#endif
+  return end;
+}
+
 /// Lists the indices of the scores that pass `test`, and gives how many they are.
 template <class Test>
 HWY_INLINE int64_t find_passing(std::span<const float> scores, int32_t* found, const Test& test) {
+  const auto size = static_cast<int32_t>(scores.size());
   int32_t* next = found;
-  const auto list = [&](int32_t first, auto passed) OCTAVO_VECTOR_LAMBDA {
-    store_chosen(hn::Add(hn::Iota(kI32, 0), hn::Set(kI32, first)), hn::RebindMask(kI32, passed),
-                 next);
-    next += hn::CountTrue(kF32, passed);
-  };
-  const auto passing = [&](int32_t first) OCTAVO_VECTOR_LAMBDA {
-    return test(hn::LoadU(kF32, scores.data() + first));
-  };
-  const auto rest = static_cast<int32_t>(scores.size() % kLanes);
-  const auto whole = static_cast<int32_t>(scores.size() - rest);
   int32_t first = 0;
-#if HWY_TARGET == HWY_AVX3_DL
-  // A byte stands for each score of four vectors. Highway compresses bytes only through memory.
-  const auto of_two = [&](int32_t at) OCTAVO_VECTOR_LAMBDA {
-    return _mm512_kunpackw(passing(at + kLanes).raw, passing(at).raw);
-  };
-  for (I32 base = hn::Zero(kI32); first + (4 * kLanes) <= whole; first += 4 * kLanes) {
-    const uint64_t passed = _mm512_kunpackd(of_two(first + (2 * kLanes)), of_two(first));
-    __m512i places = _mm512_maskz_compress_epi8(passed, hn::Iota(kU8, 0).raw);
-    int32_t* to = next;
-    next += std::popcount(passed);
-    do {
-      const hn::Vec128<uint8_t> lowest{_mm512_castsi512_si128(places)};
-      hn::StoreU(hn::Add(hn::PromoteTo(kI32, lowest), base), kI32, to);
-      to += kLanes;
-      places = _mm512_alignr_epi32(places, places, 4);
-    } while (HWY_UNLIKELY(to < next));
-    base = hn::Add(base, hn::Set(kI32, 4 * kLanes));
+  for (; first + kScoresInWord <= size; first += kScoresInWord) {
+    next = list_bits(passing_bits(&scores[first], test), first, next);
   }
-  for (; first < whole; first += kLanes) list(first, passing(first));
-#else
-  // Most vectors hold none, but a branch on that would often be mispredicted. So those that hold
-  // some are noted first.
-  constexpr int32_t kVectors = 256;
-  std::array<int32_t, kVectors> starts;
-  while (first < whole) {
-    const int32_t end = std::min(whole, first + (kVectors * kLanes));
-    size_t count = 0;
-    HWY_UNROLL(4)
-    for (; first < end; first += kLanes) {
-      starts[count] = first;
-      count += hn::AllFalse(kF32, passing(first)) ? 0 : 1;
-    }
-    for (const int32_t start : std::span(starts.data(), count)) list(start, passing(start));
+  if (first == size) return next - found;
+  uint64_t last = 0;
+  if (first > 0) {  // A word that overlaps the one before.
+    last = passing_bits(&scores[size - kScoresInWord], test) >> (first + kScoresInWord - size);
+  } else {
+    for_each_vector(size, [&](int64_t i, auto lanes) OCTAVO_VECTOR_LAMBDA {
+      last |= (bits_of(kF32, test(load_floats(&scores[i], lanes))) & first_lanes(lanes)) << i;
+    });
   }
-#endif
-  if (rest > 0) {
-    list(whole, hn::And(test(load_floats(scores.data() + whole, rest)), hn::FirstN(kF32, rest)));
-  }
-  return next - found;
+  return list_bits(last, first, next) - found;
 }
 
 /// Lists the scores in `band`, and gives how many they are. The vector after them holds index 0.
@@ -104,9 +139,13 @@ HWY_INLINE int64_t find_band(Band band, std::span<const float> scores, Candidate
   const int64_t count = band.ceiling == kInfinity ? find_passing(scores, found.indices, above)
                                                   : find_passing(scores, found.indices, within);
   hn::StoreU(hn::Zero(kI32), kI32, found.indices + count);
-  // One by one, since AMD's gather is slower.
-  for (int64_t i = 0; i < count; ++i) {
-    found.keys[i] = std::bit_cast<int32_t>(scores[found.indices[i]]);
+  if (count == std::ssize(scores)) {
+    std::memcpy(found.keys, scores.data(), scores.size_bytes());
+  } else {
+    // One by one, since AMD's gather is slower.
+    for (int64_t i = 0; i < count; ++i) {
+      found.keys[i] = std::bit_cast<int32_t>(scores[found.indices[i]]);
+    }
   }
   for (int64_t first = 0; first < count; first += kLanes) {
     const F32 x = hn::BitCast(kF32, hn::LoadU(kI32, found.keys + first));

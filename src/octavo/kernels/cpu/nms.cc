@@ -1,6 +1,7 @@
 // Most calls reach their limit within the best few hundred candidates, so a list is taken a band of
 // scores at a time, and a band a part at a time, best first. A part's boxes are compared with those
-// kept so far, and only those that are spared get sorted.
+// kept so far, and only those that are spared get sorted. Short lists, and crowded ones of a few
+// hundred, have quicker ways of their own.
 #include "octavo/kernels/cpu/nms.h"
 
 #include <array>
@@ -20,6 +21,7 @@
 #include "octavo/kernels/cpu/kept_boxes-inl.h"
 #include "octavo/kernels/cpu/short_lists-inl.h"
 #include "octavo/kernels/cpu/small_array.h"
+#include "octavo/kernels/cpu/thinning-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
@@ -100,7 +102,6 @@ class Suppressor {
   }
 
  private:
-  static constexpr int kMostThinned = 256;            ///< Candidates.
   static constexpr int64_t kLargestPart = 512;        ///< Candidates.
   static constexpr int kMostSearchedTogether = 4096;  ///< Scores.
 
@@ -188,7 +189,11 @@ class Suppressor {
   /// Goes on from the first band, which holds `count`.
   HWY_NOINLINE void suppress_found(int64_t count, int32_t* record) {
     kept_.start(record + 1);
-    const int64_t left = count <= kMostThinned ? thin_out(static_cast<int>(count)) : count;
+    // The top of a long list is seldom crowded.
+    const bool thin = crowded_ && count <= Thinning::kMost / (rest_is_empty() ? 1 : 4);
+    const int64_t left =
+        thin ? Thinning(problem_.rule, boxes_, kept_).thin_out(found(), static_cast<int>(count))
+             : count;
     int64_t taken = count - left;
     if (!kept_.full() && (left > 0 || !rest_is_empty())) {
       take_best_first(left, [&](Ranking& ranking, Candidates part) OCTAVO_VECTOR_LAMBDA {
@@ -201,60 +206,7 @@ class Suppressor {
       });
     }
     *record = kept_.size();
-  }
-
-  /// Where a few boxes suppress all others, sorting is a waste: the pass that strikes out what one
-  /// box suppresses also finds the next best. This goes on for as long as that pays, on the first
-  /// band, and gives how many it leaves there.
-  HWY_NOINLINE int64_t thin_out(int count) {
-    const Candidates band = found();
-    const int vectors = (count + kLanes - 1) / kLanes;
-    const I32 out = hn::Set(kI32, INT32_MIN);  // No score has this key.
-    hn::StoreU(out, kI32, band.keys + count);
-    BoxColumns<kMostThinned> columns;
-    for (int first = 0; first < count; first += kLanes) {
-      columns.store(first, load_boxes(problem_.rule, boxes_, band.indices + first));
-    }
-    Boxes box = repeated({});
-    for (int32_t place = -1, before = count;;) {
-      I32 best = out;
-      I32 best_places = hn::Zero(kI32);
-      I32 places = hn::Iota(kI32, 0);
-      int32_t standing = 0;
-      for (int v = 0; v < vectors; ++v) {
-        I32 keys = hn::LoadU(kI32, band.keys + (v * kLanes));
-        if (place >= 0) {
-          const auto suppressed =
-              hn::Gt(ious(columns.load(v * kLanes), box), splat(problem_.rule.iou_threshold()));
-          keys = hn::IfThenElse(
-              hn::Or(hn::RebindMask(kI32, suppressed), hn::Eq(places, hn::Set(kI32, place))), out,
-              keys);
-          hn::StoreU(keys, kI32, band.keys + (v * kLanes));
-        }
-        standing += static_cast<int32_t>(hn::CountTrue(kI32, hn::Gt(keys, out)));
-        best_places = hn::IfThenElse(hn::Gt(keys, best), places, best_places);
-        best = hn::Max(best, keys);
-        places = hn::Add(places, hn::Set(kI32, kLanes));
-      }
-      if (standing == 0) return 0;
-      // After a box that suppressed none, the rest are likely to stand alone too.
-      if (place >= 0 && std::exchange(before, standing) == standing + 1 && standing > 4) break;
-      // A pass costs less than to sort a candidate from each vector.
-      if (kept_.size() > 1 && count - standing < kept_.size() * vectors) break;
-      // By now `places` are past the end.
-      const I32 tied =
-          hn::IfThenElse(hn::Eq(best, hn::MaxOfLanes(kI32, best)), best_places, places);
-      place = hn::GetLane(hn::MinOfLanes(kI32, tied));
-      box = columns.repeat(place);
-      kept_.keep(box, band.indices[place]);
-      if (kept_.full()) return 0;
-    }
-    int64_t left = 0;
-    for (int first = 0; first < count; first += kLanes) {
-      const I32 keys = hn::LoadU(kI32, band.keys + first);
-      left = band.append(left, keys, hn::LoadU(kI32, band.indices + first), hn::Gt(keys, out));
-    }
-    return left;
+    crowded_ = 4 * kept_.size() <= taken;
   }
 
   /// Calls `take(ranking, part)` until enough are kept. That takes a part, and gives its size. The
@@ -306,7 +258,8 @@ class Suppressor {
   SmallArray<int32_t> lists_;  // Keys and indices of a band, and as many to spare.
   KeptBoxes kept_;
   int64_t wanted_ = 0;
-  Band rest_{};  // The scores that have not been found yet.
+  bool crowded_ = true;  // Most of the last list was suppressed, and the next may be like it.
+  Band rest_{};          // The scores that have not been found yet.
   std::span<const float> scores_;
   const float* boxes_ = nullptr;
 };

@@ -45,7 +45,8 @@ struct Candidates {
   }
 };
 
-inline constexpr int kHandful = 4 * kLanes;
+/// Up to so many, to count places costs less than to split.
+inline constexpr int kHandful = std::min(6 * kLanes, 64);
 
 /// Calls `visit(vectors)` with a constant: the fewest vectors that hold `count`, a handful at most.
 template <int kVectors = 1, class Visit>
