@@ -235,8 +235,8 @@ CopyKernel kernel_for(const Walk& rows, const Walk& columns) {
 
 template <int64_t kUnit>
 CopyKernel kernel_for(const CopyBlock& block) {
-  const bool transposes = block.rows.from_stride == block.unit && block.unit < kCacheLine;
-  return transposes ? each_plane<transpose_in_tiles<kUnit>> : kByRows<copy_row<kUnit>>;
+  return shares_source_lines(block.rows, block.unit) ? each_plane<transpose_in_tiles<kUnit>>
+                                                     : kByRows<copy_row<kUnit>>;
 }
 
 template <int64_t kUnit>

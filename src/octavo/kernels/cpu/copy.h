@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "octavo/kernels/cpu/isa.h"
+#include "octavo/tensor/memory.h"
 
 namespace octavo::cpu {
 
@@ -14,6 +15,12 @@ struct Walk {
   int64_t from_stride = 0;
   int64_t to_stride = 0;
 };
+
+/// Whether `walk` steps through adjacent units of the source that share cache lines. Unless it is
+/// the innermost walk, it is then best copied as the rows of a transposition.
+constexpr bool shares_source_lines(const Walk& walk, int64_t unit) {
+  return walk.from_stride == unit && unit < static_cast<int64_t>(kAlignment);
+}
 
 /// Three nested loops around a copy of `unit` bytes, with strides in bytes.
 struct CopyBlock {

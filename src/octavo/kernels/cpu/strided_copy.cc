@@ -34,8 +34,9 @@ std::vector<Walk> collapse(std::vector<Walk> walks, int64_t element_size) {
 void put_dense_source_in_rows(std::vector<Walk>& walks) {
   const int64_t unit = walks.back().count;
   const auto columns = walks.end() - 2;
-  if (unit >= static_cast<int64_t>(kAlignment) || columns->from_stride == 0) return;
-  const auto dense = std::ranges::find(walks.begin(), columns, unit, &Walk::from_stride);
+  if (columns->from_stride == 0) return;
+  const auto dense = std::find_if(
+      walks.begin(), columns, [unit](const Walk& walk) { return shares_source_lines(walk, unit); });
   if (dense != columns) std::rotate(dense, dense + 1, columns);
 }
 
@@ -50,8 +51,7 @@ StridedCopy::StridedCopy(Isa isa, size_t element_size, std::vector<Walk> walks) 
       std::find_if(walks_.begin(), unit, [](const Walk& walk) { return walk.count >= kLongWalk; });
   // Threads that shared the short side of a transposition would each read all over the source.
   const auto rows = unit - 2;
-  if (shared == rows && rows->from_stride == unit->count &&
-      unit->count < static_cast<int64_t>(kAlignment) && rows[1].count > rows->count)
+  if (shared == rows && shares_source_lines(*rows, unit->count) && rows[1].count > rows->count)
     ++shared;
   shared_ = shared - walks_.begin();
   if (shared != unit || unit->count >= kLongUnit) {
