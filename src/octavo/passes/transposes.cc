@@ -257,14 +257,7 @@ bool has_any_to_carry(const Graph& graph, std::optional<Layout> layout) {
   });
 }
 
-}  // namespace
-
-Graph carry_transposes(Graph&& graph, std::optional<Layout> layout) {
-  return has_any_to_carry(graph, layout) ? carry_transposes(graph, layout) : std::move(graph);
-}
-
-Graph carry_transposes(const Graph& graph, std::optional<Layout> layout) {
-  if (!has_any_to_carry(graph, layout)) return graph;
+Graph carried_best(const Graph& graph, std::optional<Layout> layout) {
   // Choices are made node by node, so they can add up to a loss.
   Graph carried = TransposeCarrier(graph, layout, false).run().value();
   const double elements = transposed_elements(carried);
@@ -272,6 +265,17 @@ Graph carry_transposes(const Graph& graph, std::optional<Layout> layout) {
   // The margin is for guessed sizes, which differ from graph to graph.
   std::optional<Graph> eager = TransposeCarrier(graph, layout, true).run(4 * elements);
   return eager && transposed_elements(*eager) < elements ? std::move(*eager) : std::move(carried);
+}
+
+}  // namespace
+
+Graph carry_transposes(const Graph& graph, std::optional<Layout> layout) {
+  if (!has_any_to_carry(graph, layout)) return graph;
+  return carried_best(graph, layout);
+}
+
+Graph carry_transposes(Graph&& graph, std::optional<Layout> layout) {
+  return has_any_to_carry(graph, layout) ? carried_best(graph, layout) : std::move(graph);
 }
 
 double transposed_elements(const Graph& graph) {

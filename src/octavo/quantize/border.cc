@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 #include <optional>
 #include <set>
 
@@ -117,20 +116,19 @@ Scale scale_of_output(const Flat& flat, ValueId output) {
   return search.result();
 }
 
-using Ports = const std::vector<Port>& (Graph::*)() const;
 using FindScale = Scale (*)(const Flat&, ValueId);
 
-std::map<std::string, Affine> scales_of(const Graph& graph, Ports ports, FindScale find) {
-  const auto has_integers = [](const Graph& owner, const Port& port) {
-    return is_integer(owner.fact(port.value).dtype);
-  };
+/// If none of the ports does, the graph need not be flattened, which copies it.
+bool any_holds_integers(const Graph& graph, std::span<const Port> ports) {
+  return std::ranges::any_of(
+      ports, [&](const Port& port) { return is_integer(graph.fact(port.value).dtype); });
+}
+
+std::map<std::string, Affine> scales_of(const Flat& flat, std::span<const Port> ports,
+                                        FindScale find) {
   std::map<std::string, Affine> scales;
-  // Flattening copies the graph.
-  if (std::ranges::none_of((graph.*ports)(), std::bind_front(has_integers, std::cref(graph))))
-    return scales;
-  const Flat flat(graph);
-  for (const Port& port : (flat.graph.*ports)()) {
-    if (!has_integers(flat.graph, port)) continue;
+  for (const Port& port : ports) {
+    if (!is_integer(flat.graph.fact(port.value).dtype)) continue;
     if (const Scale scale = find(flat, port.value)) scales[port.name] = scale->channel(0);
   }
   return scales;
@@ -236,11 +234,15 @@ Graph with_faces(const Graph& graph, Io inputs, Io outputs, Change change) {
 }  // namespace
 
 std::map<std::string, Affine> input_scales(const Graph& graph) {
-  return scales_of(graph, &Graph::inputs, scale_of_input);
+  if (!any_holds_integers(graph, graph.inputs())) return {};
+  const Flat flat(graph);
+  return scales_of(flat, flat.graph.inputs(), scale_of_input);
 }
 
 std::map<std::string, Affine> output_scales(const Graph& graph) {
-  return scales_of(graph, &Graph::outputs, scale_of_output);
+  if (!any_holds_integers(graph, graph.outputs())) return {};
+  const Flat flat(graph);
+  return scales_of(flat, flat.graph.outputs(), scale_of_output);
 }
 
 Graph with_float_io(const Graph& graph) { return with_io(graph, Io::Float, Io::Float); }
