@@ -93,6 +93,36 @@ TEST(Nms, ANearMissDoesNotHideAHit) {
   EXPECT_TRUE(keeps_the_same({boxes, scores, kNoLimit, 0.5F}));
 }
 
+// In each image, the last box lies within the first, and those between have no area.
+TEST(Nms, LateCandidatesWhoseIouIsNearlyTheThreshold) {
+  struct Case {
+    float threshold, outer_side, inner_side;
+  };
+  constexpr int64_t kImages = 100;
+  constexpr int64_t kCount = 100;
+  for (const auto [threshold, outer_side, inner_side] : {
+           Case{0.25F, 2, 1},
+           Case{0.81F, 100, 90},
+           Case{1, 3, 3},
+           Case{0.25F, 2e-15F, 1e-15F},    // Areas are nearly subnormal.
+           Case{0.25F, 1.8e19F, 1.6e19F},  // Their sum overflows.
+           Case{0, 1e19F, 1e-4F},          // The IoU underflows.
+           Case{0, 1e9F, 1e-14F},
+       }) {
+    Tensor boxes(DType::Float32, {kImages, kCount, 4});
+    Tensor scores(DType::Float32, {kImages, 1, kCount});
+    for (int64_t i = 0; i < scores.size(); ++i) {
+      const int64_t image = i / kCount;
+      const int64_t place = i % kCount;
+      const float nudge = 1 + (static_cast<float>(image - (kImages / 2)) * 6e-6F);
+      const float side = place == 0 ? outer_side : place == kCount - 1 ? inner_side * nudge : 0;
+      std::ranges::copy(std::array{0.0F, 0.0F, side, side}, &boxes.values<float>()[4 * i]);
+      scores.values<float>()[i] = static_cast<float>(-place);
+    }
+    EXPECT_TRUE(keeps_the_same({boxes, scores, kNoLimit, threshold})) << outer_side;
+  }
+}
+
 TEST(Nms, ListsOfSeveralBands) {
   Random random(2);
   for (int trial = 0; trial < 40; ++trial) {

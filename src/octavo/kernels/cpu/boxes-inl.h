@@ -63,19 +63,34 @@ HWY_INLINE Boxes repeated(const Box& box) {
           splat(box.bottom), splat(box.area()), splat(box.stake)};
 }
 
-/// The areas that boxes share, where they are positive.
-HWY_INLINE F32 overlaps(const Boxes& a, const Boxes& b) {
+/// The larger of the two, where `least` is not negative. Such floats compare as integers do, for
+/// which a processor has more units.
+HWY_INLINE F32 larger_as_integer(F32 x, F32 least) {
+  return hn::BitCast(kF32, hn::Max(hn::BitCast(kI32, x), hn::BitCast(kI32, least)));
+}
+
+struct Sides {
+  F32 width, height;
+};
+
+/// Of the rectangles that boxes share. They are finite, and not negative.
+HWY_INLINE Sides shared_sides(const Boxes& a, const Boxes& b) {
   const F32 width = hn::Sub(hn::Min(a.right, b.right), hn::Max(a.left, b.left));
   const F32 height = hn::Sub(hn::Min(a.bottom, b.bottom), hn::Max(a.top, b.top));
-  return hn::Mul(hn::Max(width, hn::Zero(kF32)), height);
+  return {larger_as_integer(width, hn::Zero(kF32)), larger_as_integer(height, hn::Zero(kF32))};
 }
 
-HWY_INLINE F32 ious(F32 shared, F32 area, F32 other_area) {
-  return ieee_div(shared, hn::Sub(hn::Add(area, other_area), shared));
+/// The areas that boxes share.
+HWY_INLINE F32 overlaps(const Boxes& a, const Boxes& b) {
+  const auto [width, height] = shared_sides(a, b);
+  return hn::Mul(width, height);
 }
 
-/// Not above 0, or NaN, where the boxes share nothing.
-HWY_INLINE F32 ious(const Boxes& a, const Boxes& b) { return ious(overlaps(a, b), a.area, b.area); }
+/// 0, or NaN, where the boxes share nothing.
+HWY_INLINE F32 ious(const Boxes& a, const Boxes& b) {
+  const F32 shared = overlaps(a, b);
+  return ieee_div(shared, hn::Sub(hn::Add(a.area, b.area), shared));
+}
 
 /// A bit for each lane. The threshold is not negative.
 HWY_INLINE uint64_t may_suppress(const Boxes& a, const Boxes& b) {

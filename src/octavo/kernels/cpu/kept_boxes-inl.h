@@ -24,6 +24,7 @@ class KeptBoxes {
   HWY_INLINE void start(int32_t* indices) {
     indices_ = indices;
     size_ = 0;
+    least_doubt_ = kLeastDoubt;
   }
 
   HWY_INLINE int32_t size() const { return static_cast<int32_t>(size_); }
@@ -36,6 +37,7 @@ class KeptBoxes {
     if (size_ % kLanes == 0) group.store(0, repeated({}));
     group.set(size_ % kLanes, box);
     indices_[size_++] = index;
+    if (HWY_UNLIKELY(hn::GetLane(box.area) > kLargestArea)) least_doubt_ = kInfinity;
   }
 
   /// Keeps those of the `standing` lanes that no earlier one suppresses, while there is room.
@@ -56,23 +58,20 @@ class KeptBoxes {
                              size_t end) const {
     // The rest needs a threshold that is not negative. With one that is, a single box is kept.
     if (first == end) return standing;
-    // Only the last box that may suppress a candidate is tried, and it nearly always does.
-    F32 shared = hn::Zero(kF32);
-    F32 area = hn::Zero(kF32);
+    F32 excess = hn::Zero(kF32);  // The most by which an overlap passes the kept box's stake.
     while (first < end) {
       const Group& group = groups_[first / kLanes];
       size_t lane = first % kLanes;
       const size_t lanes = std::min<size_t>(kLanes, lane + end - first);
       for (first += lanes - lane; lane < lanes; ++lane) {
         const Boxes box = group.repeat(lane);
-        const F32 overlap = overlaps(boxes, box);
-        const auto near = hn::Gt(overlap, hn::Add(boxes.stake, box.stake));
-        shared = hn::IfThenElse(near, overlap, shared);
-        area = hn::IfThenElse(near, box.area, area);
+        const auto [width, height] = shared_sides(boxes, box);
+        excess = larger_as_integer(hn::MulSub(width, height, box.stake), excess);
       }
     }
-    standing &= ~lanes_above(ious(shared, boxes.area, area), rule_.iou_threshold());
-    uint64_t doubtful = standing & lanes_above(shared, 0);
+    const F32 doubt = hn::MulAdd(boxes.area, splat(kDoubtPerArea), splat(least_doubt_));
+    standing &= ~bits_of(kF32, hn::Gt(excess, hn::Add(boxes.stake, doubt)));
+    uint64_t doubtful = standing & bits_of(kF32, hn::Gt(excess, boxes.stake));
     if (HWY_LIKELY(doubtful == 0)) return standing;
     Group group;
     group.store(0, boxes);
@@ -107,6 +106,14 @@ class KeptBoxes {
  private:
   using Group = BoxColumns<kLanes>;
 
+  // An overlap that passes two stakes by more than a doubt passes the IoU threshold too. The stakes
+  // are low by a ten-thousandth, and the overlap is no larger than either area.
+  static constexpr float kDoubtPerArea = 2e-4F;
+  // While no kept box is larger, no sum of areas overflows, and the IoU of an overlap that is above
+  // the least doubt does not underflow.
+  static constexpr float kLargestArea = 1e20F;
+  static constexpr float kLeastDoubt = 1e-17F;
+
   HWY_INLINE uint64_t spared_by(const Boxes& box, const Boxes& boxes, uint64_t standing) const {
     if (HWY_LIKELY((may_suppress(boxes, box) & standing) == 0)) return standing;
     return standing & ~lanes_above(ious(boxes, box), rule_.iou_threshold());
@@ -124,6 +131,7 @@ class KeptBoxes {
   size_t capacity_;
   SmallArray<Group> groups_;  // Lanes past the last box hold the one that overlaps nothing.
   size_t size_ = 0;
+  float least_doubt_ = kLeastDoubt;
   int32_t* indices_ = nullptr;
 };
 
