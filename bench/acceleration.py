@@ -10,14 +10,16 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from catalog import BENCH, Workload, add_folder_options, export_missing, positive, written_whole
+from caching import written_whole
+from catalog import BENCH, Workload, export_missing
 from engines import OCTAVO, ONNX_RUNTIME, Contender, Engine, Shapes
 from lineups import batches_of
 from octavo_files import build_key
+from options import add_folder_options, positive
 from processes import exit_with, progress, run, run_octavo
 from races import Race
 from report import EXACT_DB, Row, machine
-from rivals import SAVED_MODEL_FOR_ANY_BATCH
+from rival_files import SAVED_MODEL_FOR_ANY_BATCH
 from samples import Array, Feeds, Run, for_tensorflow, save_calls
 from speed_targets import for_all, wrong_outputs
 from timed_parts import Part, prepare_parts, race_columns, run_parts

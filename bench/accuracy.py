@@ -12,19 +12,12 @@ from tempfile import TemporaryDirectory
 
 import costs
 import fidelity
-from catalog import (
-    MODELS,
-    PUBLISHED_MODELS,
-    Workload,
-    add_folder_options,
-    add_samples_option,
-    export_missing,
-    positive,
-)
+from catalog import MODELS, PUBLISHED_MODELS, Workload
 from engines import LITERT, OCTAVO, ONNX_RUNTIME, OPENVINO
 from fidelity import TOOLS
+from options import add_folder_options, add_samples_option, positive
 from processes import exit_with
-from published import prepare_if_missing
+from published import prepared
 from report import COST_COLUMNS, TARGET_COLUMNS, Row, exit_status, machine, sentence, table, verdict
 
 # The targets, for the SQNR of Octavo's .onnx less that of the best rival.
@@ -101,27 +94,19 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def prepared(name: str, args: argparse.Namespace) -> Workload:
-    workload = Workload(name, args.data, args.cache, args.samples)
-    if name in PUBLISHED_MODELS:
-        prepare_if_missing(workload)
-    else:
-        export_missing(args.cache, [name])
-    return workload
-
-
 def main() -> int:
     args = parse_arguments()
     rows: dict[str, list[Row]] = {name: [] for name in COLUMNS}
     if "accuracy" in args.parts:
         for name in dict.fromkeys(args.models):
-            workload = prepared(name, args)
+            workload = prepared(Workload(name, args.data, args.cache, args.samples))
             rows["accuracy"] += fidelity.compare(workload, args.tools, args.evaluation_samples)
         rows["margins"] = margins(rows["accuracy"])
         rows["targets"] += judge(rows["margins"])
     if "cost" in args.parts:
+        workload = prepared(Workload(costs.MODEL, args.data, args.cache, args.samples))
         with TemporaryDirectory() as scratch:
-            rows["cost"] = costs.measure(prepared(costs.MODEL, args), args.rounds, Path(scratch))
+            rows["cost"] = costs.measure(workload, args.rounds, Path(scratch))
         rows["targets"] += costs.judge(rows["cost"])
 
     engines = [OCTAVO, ONNX_RUNTIME, OPENVINO, LITERT]

@@ -1,16 +1,14 @@
 """The models that the benchmarks fetch or build, and their samples."""
 
-import argparse
-import hashlib
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from caching import digest
 from processes import progress, run
 from samples import IMAGENET_RECIPES, Feeds, Recipe, imagenet_labels, imagenet_photos, spread
 
@@ -148,14 +146,6 @@ class Workload:
         return digest(self.model, self.recipe, *self.files("calibration", self.calibration_samples))
 
 
-def digest(*parts: object) -> str:
-    """A name for something made from `parts`. A path stands for its file's bytes."""
-    state = hashlib.sha256()
-    for part in parts:
-        state.update(part.read_bytes() if isinstance(part, Path) else repr(part).encode())
-    return state.hexdigest()[:16]
-
-
 # The smallest member of each family in keras.applications, and the side of its images.
 KERAS_MODELS = {
     "ResNet50": 224,
@@ -216,38 +206,6 @@ def keras_files(cache: Path, name: str) -> KerasFiles:
     return KerasFiles(cache / "keras" / name)
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
-def add_folder_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--data",
-        type=Path,
-        required=True,
-        metavar="FOLDER",
-        help="holds photos in imagenet/calibration and imagenet/evaluation",
-    )
-    parser.add_argument(
-        "--cache",
-        type=Path,
-        default=BENCH.parent / "build" / "models",
-        metavar="FOLDER",
-        help="where exported models and the rivals' files are kept (default: build/models)",
-    )
-
-
-def add_samples_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--samples",
-        type=positive,
-        default=CALIBRATION_SAMPLES,
-        help=f"to calibrate on ({CALIBRATION_SAMPLES})",
-    )
-
-
 def is_exported(cache: Path, name: str) -> bool:
     reads_text = name in MODELS and MODELS[name].preprocess is None
     has_samples = not reads_text or (cache / TEXT_CALLS).exists()
@@ -267,11 +225,3 @@ def build_missing(data: Path, cache: Path, names: Iterable[str]) -> None:
         progress(f"building {', '.join(missing)} in {cache}")
         folders = ["--data", data, "--cache", cache]
         run([sys.executable, BENCH / "keras_models.py", *folders, "--models", *missing])
-
-
-@contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """Yields a name to write to, so that an interrupted job is not taken for a finished one."""
-    partial = path.with_suffix(".partial" + path.suffix)
-    yield partial
-    partial.rename(path)

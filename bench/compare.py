@@ -9,9 +9,10 @@ from pathlib import Path
 
 import lineups
 import overheads
-from catalog import CALIBRATION_SAMPLES, add_folder_options, positive
+from catalog import CALIBRATION_SAMPLES
 from engines import OCTAVO
 from lineups import Scope
+from options import add_folder_options, positive
 from processes import exit_with
 from races import RIVALS, Race
 from report import COST_COLUMNS, machine

@@ -16,14 +16,13 @@ from catalog import (
     CALIBRATION_SAMPLES,
     TIMED_KERAS_MODELS,
     Workload,
-    add_folder_options,
     build_missing,
     export_missing,
     keras_files,
-    positive,
 )
 from engines import LITERT, OCTAVO, Contender, open_litert_with_real_ports
 from lite import cut_before_softmax, undelegated_operators
+from options import add_folder_options, positive
 from processes import OCTAVO_COMMAND, CommandError, compare_commands, exit_with, progress, run
 from report import (
     COST_COLUMNS,
@@ -37,7 +36,7 @@ from report import (
     table,
     verdict,
 )
-from rivals import SAVED_MODEL, TFLITE_FLOAT, TFLITE_INT8
+from rival_files import SAVED_MODEL, TFLITE_FLOAT, TFLITE_INT8
 from samples import IMAGENET_RECIPES, Array, channels_last, imagenet_labels, imagenet_photos
 from timing import TURN_SECONDS, measure
 

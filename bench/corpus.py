@@ -21,12 +21,10 @@ from catalog import (
     DETR_MODELS,
     KERAS_MODELS,
     MODELS,
-    add_folder_options,
     build_missing,
     export_missing,
     keras_files,
     model_path,
-    positive,
 )
 from checks import (
     caches,
@@ -38,6 +36,7 @@ from checks import (
 )
 from checks.findings import Findings
 from engines import LITERT, OCTAVO, ONNX_RUNTIME, OPENVINO
+from options import add_folder_options, positive
 from processes import exit_with, progress
 from report import Row, machine, sentence, table
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from catalog import MODELS, Workload
 from processes import OCTAVO_COMMAND, compare_commands, progress
 from report import Row, verdict
-from rivals import PREPROCESSED, SAVED_MODEL, TFLITE_INT8, RivalFile, quantize_for_onnxruntime
+from rival_files import PREPROCESSED, SAVED_MODEL, TFLITE_INT8, RivalFile, quantize_for_onnxruntime
 
 MODEL = "resnet50"
 # The targets.

@@ -12,20 +12,23 @@ MAX_OVERLAP = 0.45  # of two boxes of one class that both survive
 MIN_MATCH_OVERLAP = 0.75
 
 
+def ious(box: Array, boxes: Array) -> Array:
+    """Intersection over union with each of `boxes`. A box is its low corner, then its high one."""
+    sides = np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])
+    shared = sides.clip(0).prod(1)
+    areas = (box[2:] - box[:2]).prod() + (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    return np.asarray(shared / (areas - shared))
+
+
 @dataclass(frozen=True)
 class Box:
-    low: Array  # x and y, in cells of the grid
-    high: Array
+    corners: Array  # in cells of the grid
     category: int
 
     def overlap(self, other: "Box") -> float:
         """Intersection over union, and 0 for another class."""
-        if self.category != other.category:
-            return 0
-        sides = np.minimum(self.high, other.high) - np.maximum(self.low, other.low)
-        common = sides.clip(0).prod()
-        areas = (self.high - self.low).prod() + (other.high - other.low).prod()
-        return float(common / (areas - common))
+        same = self.category == other.category
+        return float(ious(self.corners, other.corners[None])[0]) if same else 0
 
 
 def boxes(objectness: Array, geometry: Array, logits: Array) -> list[Box]:
@@ -36,7 +39,8 @@ def boxes(objectness: Array, geometry: Array, logits: Array) -> list[Box]:
         offset, size = np.split(geometry[0, :, row, column], 2)
         centre = np.array([column, row]) + np.tanh(offset)
         half = np.array(scores.shape[::-1]) / (1 + np.exp(-size)) / 2
-        box = Box(centre - half, centre + half, int(logits[0, :, row, column].argmax()))
+        corners = np.concatenate([centre - half, centre + half])
+        box = Box(corners, int(logits[0, :, row, column].argmax()))
         if all(box.overlap(other) <= MAX_OVERLAP for other in kept):
             kept.append(box)
     return kept

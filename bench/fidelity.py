@@ -12,13 +12,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 
-from catalog import Workload, digest, written_whole
+from caching import digest, written_whole
+from catalog import Workload
 from detections import matching_boxes
 from engines import LITERT, ONNX_RUNTIME, OPENVINO, Contender
 from lite import signature_runner
 from processes import CommandError, progress, run_octavo
 from report import Outputs, Row, closeness, sqnr
-from rivals import (
+from rival_files import (
     TFLITE_FLOAT,
     TFLITE_INT8,
     RivalFile,

@@ -15,7 +15,9 @@ from tempfile import TemporaryDirectory
 
 import nanobind
 
-from catalog import BENCH, add_folder_options, digest, export_missing, model_path, written_whole
+from caching import digest, written_whole
+from catalog import BENCH, export_missing, model_path
+from options import add_folder_options
 from processes import CommandError, progress, run
 from samples import imagenet_photos
 

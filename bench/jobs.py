@@ -12,9 +12,18 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-import catalog
-from catalog import BENCH, JOB_MODELS, KERAS_JOB_MODELS
+from caching import written_whole
+from catalog import (
+    BENCH,
+    JOB_MODELS,
+    KERAS_JOB_MODELS,
+    Workload,
+    build_missing,
+    export_missing,
+    keras_files,
+)
 from job_calls import JOBS, KERAS_JOBS, ONNX_JOBS
+from options import add_folder_options, positive
 from processes import OCTAVO_COMMAND, exit_with, progress, run
 from report import Row, table
 from samples import imagenet_labels
@@ -52,18 +61,18 @@ def one_round(script: Sequence[object], words: list[str], out: Path) -> dict[str
 
 
 def onnx_sources(model: str, args: argparse.Namespace, folder: Path) -> Sources:
-    catalog.export_missing(args.cache, [model])
-    workload, data = catalog.Workload(model, args.data, args.cache), folder / "data.npz"
+    export_missing(args.cache, [model])
+    workload, data = Workload(model, args.data, args.cache), folder / "data.npz"
     images = np.concatenate([feeds["image"] for feeds in workload.calls("evaluation", SAMPLES)])
     np.savez(data, image=images, labels=imagenet_labels(args.data, "evaluation", SAMPLES))
     return dict.fromkeys(ONNX_JOBS, workload.model), data
 
 
 def keras_sources(model: str, args: argparse.Namespace, folder: Path) -> Sources:
-    catalog.build_missing(args.data, args.cache, [model])
-    files, data = catalog.keras_files(args.cache, model), folder / "data.npy"
+    build_missing(args.data, args.cache, [model])
+    files, data = keras_files(args.cache, model), folder / "data.npy"
     if not files.tflite.exists():
-        with catalog.written_whole(files.tflite) as partial:
+        with written_whole(files.tflite) as partial:
             run([sys.executable, BENCH / "converters.py", "tensorflow", files.saved_model, partial])
     np.save(data, np.load(files.calibration)[:SAMPLES])
     return {name: getattr(files, job.source) for name, job in KERAS_JOBS.items()}, data
@@ -88,11 +97,11 @@ def rows(model: str, args: argparse.Namespace, folder: Path) -> Iterator[Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    catalog.add_folder_options(parser)
+    add_folder_options(parser)
     models = [*JOB_MODELS, *KERAS_JOB_MODELS]
     parser.add_argument("--models", nargs="+", choices=models, default=models)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--rounds", type=catalog.positive, default=3)
+    parser.add_argument("--rounds", type=positive, default=3)
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     found: list[Row] = []

@@ -15,15 +15,9 @@ import keras
 import numpy as np
 from keras import layers
 
-from catalog import (
-    CALIBRATION_SAMPLES,
-    KERAS_MODELS,
-    TIMED_KERAS_MODELS,
-    KerasFiles,
-    add_folder_options,
-    keras_files,
-    written_whole,
-)
+from caching import written_whole
+from catalog import CALIBRATION_SAMPLES, KERAS_MODELS, TIMED_KERAS_MODELS, KerasFiles, keras_files
+from options import add_folder_options
 from samples import Array, Recipe, channels_last, imagenet_photos, spread
 
 ESTIMATION_SAMPLES = 16

@@ -8,18 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from catalog import (
-    PUBLISHED_MODELS,
-    UNTRAINED_MODELS,
-    Workload,
-    digest,
-    export_missing,
-    written_whole,
-)
+from caching import digest, written_whole
+from catalog import PUBLISHED_MODELS, UNTRAINED_MODELS, Workload
 from engines import LITERT, NCNN, OCTAVO, ONNX_RUNTIME, OPENVINO, Contender
 from octavo_files import quantized_by_octavo
 from processes import CommandError, progress, run_octavo
-from published import prepare_if_missing
+from published import prepared
 from races import Race
 from rivals import foreign_files, rivals
 from samples import Feeds
@@ -65,11 +59,7 @@ class Scope:
 
     def workloads(self, names: list[str]) -> Iterator[Workload]:
         for name in filter(self.wants, names):
-            workload = Workload(name, self.data, self.cache)
-            if name in PUBLISHED_MODELS:
-                prepare_if_missing(workload)
-            else:
-                export_missing(self.cache, [name])
+            workload = prepared(Workload(name, self.data, self.cache))
             if name in UNTRAINED_MODELS:
                 workload = replace(workload, calibration_samples=UNTRAINED_CALIBRATION_SAMPLES)
             yield workload

@@ -11,6 +11,7 @@ import torchvision
 import transformers
 from huggingface_hub import hf_hub_download
 
+from caching import written_whole
 from catalog import (
     DETR_MODELS,
     MAX_TOKENS,
@@ -19,7 +20,6 @@ from catalog import (
     UNTRAINED_SIZES,
     is_exported,
     model_path,
-    written_whole,
 )
 from detr import pretrained_detr
 from samples import save_calls

@@ -5,7 +5,8 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from catalog import UNTRAINED_MODELS, Workload, digest, written_whole
+from caching import digest, written_whole
+from catalog import UNTRAINED_MODELS, Workload
 from processes import progress, run_octavo
 from samples import save_calls
 

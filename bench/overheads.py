@@ -16,7 +16,7 @@ from engines import OCTAVO, ONNX_RUNTIME, OPENVINO, Contender
 from lineups import HEADLINE_MODELS, Scope, batches_of
 from processes import OCTAVO_COMMAND, compare_commands, run, run_octavo
 from report import Row
-from rivals import PREPROCESSED, QDQ_UINT8
+from rival_files import PREPROCESSED, QDQ_UINT8
 from timing import measure
 
 QUANTIZED_MODEL = "resnet50"

@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 import onnx
 import onnx.utils
 
-from catalog import PUBLISHED_MODELS, Workload, written_whole
+from caching import written_whole
+from catalog import PUBLISHED_MODELS, Workload, export_missing
 from engines import Open, open_litert, open_onnxruntime
 from processes import CommandError, run_octavo
 from report import sqnr
@@ -59,9 +60,16 @@ def cut(model: onnx.ModelProto) -> onnx.ModelProto:
     return result
 
 
-def prepare_if_missing(workload: Workload) -> None:
-    if workload.model.exists():
-        return
+def prepared(workload: Workload) -> Workload:
+    """The same workload, once its model is in the cache."""
+    if workload.name not in PUBLISHED_MODELS:
+        export_missing(workload.cache, [workload.name])
+    elif not workload.model.exists():
+        convert(workload)
+    return workload
+
+
+def convert(workload: Workload) -> None:
     source = workload.data / "models" / PUBLISHED_MODELS[workload.name].file
     workload.cache.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory() as scratch, written_whole(workload.model) as out:

@@ -1,12 +1,11 @@
 """What TensorFlow and Keras compute for their own files. They are imported only on a cache miss."""
 
-import hashlib
 import importlib.metadata
 from pathlib import Path
 
 import numpy as np
 
-from catalog import written_whole
+from caching import digest, written_whole
 from report import Outputs
 from samples import Feeds, Run
 
@@ -48,13 +47,10 @@ def open_tensorflow(path: Path, outputs: list[str]) -> Run:
 
 def expected_outputs(path: Path, calls: list[Feeds], outputs: list[str], cache: Path) -> Outputs:
     """For a SavedModel, a frozen graph or a Keras file."""
-    digest = hashlib.sha256(repr([importlib.metadata.version("tensorflow-cpu"), outputs]).encode())
-    for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
-        digest.update(file.read_bytes())
-    for feeds in calls:
-        for name, x in feeds.items():
-            digest.update(name.encode() + x.tobytes())
-    stored = cache / "expected" / f"{digest.hexdigest()}.npz"
+    files = filter(Path.is_file, [path, *sorted(path.rglob("*"))])
+    inputs = (part for feeds in calls for name, x in feeds.items() for part in (name, x.tobytes()))
+    key = digest(importlib.metadata.version("tensorflow-cpu"), outputs, *files, *inputs)
+    stored = cache / "expected" / f"{key}.npz"
     if not stored.exists():
         keras = path.suffix in (".h5", ".keras")
         run = open_keras(path) if keras else open_tensorflow(path, outputs)

@@ -11,10 +11,10 @@ import numpy as np
 import octavo
 from checks.findings import MIN_FLOAT_DB
 from checks.written import Trial
+from detections import ious
 from engines import open_litert, open_octavo, open_onnxruntime
 from lite import Ports, interpreter
 from report import Outputs, sqnr
-from samples import Array
 
 POST_PROCESS = "TFLite_Detection_PostProcess"
 SURE_SCORE = 0.55
@@ -25,13 +25,6 @@ MIN_FOUND = 0.9
 def is_detector(path: Path) -> bool:
     operators = interpreter(path)._get_ops_details() if path.suffix == ".tflite" else []
     return any(operator["op_name"] == POST_PROCESS for operator in operators)
-
-
-def ious(box: Array, boxes: Array) -> Array:
-    sides = np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])
-    shared = sides.clip(0).prod(1)
-    areas = (box[2:] - box[:2]).prod() + (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    return np.asarray(shared / (areas - shared))
 
 
 def share_found(found: Outputs, expected: Outputs) -> float:
