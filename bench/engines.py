@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
+import no_telemetry  # noqa: F401
 from lite import Ports, litert_runner
 from samples import Array, Feeds, Run
-
-# These keep OpenVINO, NNCF and ONNX Runtime from sending usage statistics.
-os.environ.update(CI="true", NNCF_CI="1", ORT_DISABLE_TELEMETRY="1")
 
 # The inputs' shapes where every call has the same ones, else nothing.
 Shapes = Mapping[str, tuple[int, ...]]

@@ -17,6 +17,7 @@ from typing import Any
 
 import onnx
 
+import no_telemetry  # noqa: F401
 from caching import digest, written_whole
 from catalog import MODELS, PUBLISHED_MODELS, UNTRAINED_MODELS, Workload
 from converters import with_tensorflow, with_tensorflow_dynamically
