@@ -504,6 +504,16 @@ def test_long_integer_sums_are_exact(tmp_path):
     np.testing.assert_array_equal(octavo.Engine(path).run(x)["y"], x.astype(np.int64) @ w)
 
 
+def test_a_hard_sigmoid_without_an_offset_is_right_in_openvino(tmp_path):
+    nodes = [node("HardSigmoid", "x", "y", alpha=1 / 6, beta=0.0)]
+    path = save_model(tmp_path / "model.onnx", nodes, [value("x", [5])], [value("y", [5])])
+    octavo.load(path).save(tmp_path / "saved.onnx")
+    feeds = {"x": np.float32([-1, 0, 1e-20, 3, 7])}
+    for run in (run_onnxruntime, run_openvino):
+        found = run(tmp_path / "saved.onnx", feeds)["y"]
+        np.testing.assert_array_equal(found, run_onnxruntime(path, feeds)["y"])
+
+
 @pytest.mark.parametrize("opset", [None, 13, 17, 21])
 def test_saved_files_run_in_openvino(tmp_path, opset):
     nodes = [

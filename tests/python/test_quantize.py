@@ -220,6 +220,47 @@ def test_small_dense_layers_are_right_in_openvino_on_one_thread(tmp_path, first,
     assert sqnr(found, run_onnxruntime(source, feeds)["y"]) > 28
 
 
+@pytest.mark.parametrize(
+    ("shape", "groups"), [(["n", 24, 3, 3], 1), (["n", 24, 3, 3], 24), ([1, 24, "h", "w"], 1)]
+)
+@pytest.mark.parametrize("arithmetic", ["Mul b c", "Add c b", "Sub b c", "Div b c"])
+def test_a_layer_of_one_pixel_is_right_in_openvino_at_a_batch_of_one(
+    tmp_path, arithmetic, shape, groups
+):
+    nodes = [
+        node("Conv", "x w1 b1", "a", group=groups),
+        node("Relu", "a", "b"),
+        node(*arithmetic.split(" ", 1), "d"),
+        node("Conv", "d w2", "y", pads=[1] * 4),
+    ]
+    weights = {"w1": kernel(24, 24 // groups, 3, 3, seed=1), "w2": kernel(8, 24, 3, 3, seed=2)}
+    weights |= {"b1": normal(24), "c": 1 + abs(normal(24, 1, 1, seed=3))}
+    ports = [value("x", shape)], [value("y", [shape[0], 8, None, None])]
+    source = save_model(tmp_path / "m.onnx", nodes, *ports, weights)
+    samples = normal(20, 24, 3, 3)
+    path, _ = quantize(source, samples, strict=True, effort="fast")
+    feeds = {"x": samples[:1]}
+    for run in RUNTIMES:
+        assert sqnr(run(path, feeds)["y"], run_onnxruntime(source, feeds)["y"]) > 28, run.__name__
+
+
+def test_a_file_that_is_saved_again_keeps_its_barriers(tmp_path):
+    nodes = [node("MatMul", "x w1", "a"), node("Relu", "a", "b"), node("MatMul", "b w2", "y")]
+    weights = {"w1": kernel(16, 10, seed=1), "w2": kernel(10, 4, seed=2)}
+    ports = [value("x", [1, 16])], [value("y", [1, 4])]
+    source = save_model(tmp_path / "m.onnx", nodes, *ports, weights)
+    samples = normal(20, 16)
+    path, _ = quantize(source, samples, strict=True, effort="fast")
+    feeds = {"x": samples[:1]}
+    expected = run_onnxruntime(path, feeds)["y"]
+    octavo.load(path).save(tmp_path / "again.onnx")
+    assert (
+        sqnr(run_openvino(tmp_path / "again.onnx", feeds, INFERENCE_NUM_THREADS=1)["y"], expected)
+        > 35
+    )
+    assert "Max" in [each.op_type for each in onnx.load(tmp_path / "again.onnx").graph.node]
+
+
 def test_an_output_that_also_feeds_a_layer_is_not_rounded(tmp_path):
     nodes = [
         node("Sin", "x", "features"),

@@ -118,7 +118,7 @@ Scale scale_of_output(const Flat& flat, ValueId output) {
 
 using FindScale = Scale (*)(const Flat&, ValueId);
 
-/// If none of the ports does, the graph need not be flattened, which copies it.
+/// Float ports have no scales, and for them the graph need not be flattened, which copies it.
 bool any_holds_integers(const Graph& graph, std::span<const Port> ports) {
   return std::ranges::any_of(
       ports, [&](const Port& port) { return is_integer(graph.fact(port.value).dtype); });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "octavo/passes/barrier.h"
 #include "octavo/passes/query.h"
 #include "octavo/quantize/rewrite_operators.h"
 #include "octavo/quantize/rounding_copier.h"
@@ -66,7 +67,6 @@ class Rewriter {
   Rewriter(const Graph& graph, const Recipe& recipe, const Target& target)
       : graph_(graph),
         recipe_(recipe),
-        lowest_integer_(target.activation_min),
         is_wide_(target.is_wide()),
         copier_(graph),
         float_readers_(graph.use_counts()) {
@@ -102,7 +102,7 @@ class Rewriter {
   }
 
   /// OpenVINO folds a Quantize into what comes before it, and for these values then crashes or gets
-  /// the result wrong. A Max between them changes no integer, and stops it.
+  /// the result wrong.
   bool needs_barrier(ValueId value) {
     const Graph& graph = copier_.graph();
     const ValueId source = copier_.mapped(value);
@@ -119,10 +119,8 @@ class Rewriter {
     const std::string& name = graph_.value(value).name;
     ValueId source = copier_.mapped(value);
     if (needs_barrier(value)) {
-      const Affine& affine = found->second.channel(0);
-      copier_.set_scope(name + "_bounded");
-      const float lowest = affine.scale * static_cast<float>(lowest_integer_ - affine.zero_point);
-      source = copier_.binary(BinaryKind::Max, source, copier_.scalar(lowest));
+      copier_.set_scope(name + "_barrier");
+      source = add_barrier(copier_, source);
     }
     dequantized_[value] = copier_.round(source, found->second, name);
   }
@@ -232,7 +230,6 @@ class Rewriter {
 
   const Graph& graph_;
   const Recipe& recipe_;
-  int32_t lowest_integer_;
   bool is_wide_;
   RoundingCopier copier_;
   std::vector<int> float_readers_;

@@ -4,9 +4,11 @@
 #include <array>
 #include <cmath>
 
+#include "octavo/formats/onnx/write/one_pixel.h"
 #include "octavo/formats/onnx/write/scan_outputs.h"
 #include "octavo/formats/onnx/write/windows.h"
 #include "octavo/ir/nesting.h"
+#include "octavo/passes/barrier.h"
 #include "octavo/passes/bodies.h"
 #include "octavo/passes/passes.h"
 #include "octavo/passes/query.h"
@@ -193,8 +195,18 @@ Replacement keep_fine_mean_in_float(Rewriter& rewriter, const Node& node) {
     ratio /= static_cast<double>(std::max<int64_t>(shape[axis], 1));
   }
   if (ratio < kMostRatio) return {};
-  const ValueId lowest = rewriter.scalar(-HUGE_VAL);
-  return rewriter.add(node.op, {rewriter.binary(BinaryKind::Max, node.inputs[0], lowest)});
+  return rewriter.add(node.op, {add_barrier(rewriter, node.inputs[0])});
+}
+
+/// For a graph that was quantized for another format.
+Graph in_fusable_form(Graph graph) {
+  constexpr auto kDenseRules =
+      std::to_array<Rule>({dense_as_convolution, rules::activate_before_reshaping});
+  graph = convert_layout(rewrite(std::move(graph), kDenseRules), Layout::ChannelsFirst);
+  constexpr auto kRules = std::to_array<Rule>(
+      {store_weights_unsigned, round_bias, round_before_clip, keep_fine_mean_in_float});
+  return rewrite(make_activations_unsigned_by_quantizing(move_data_as_integers(std::move(graph))),
+                 kRules);
 }
 
 Graph in_portable_form(const Graph& graph, bool is_foreign) {
@@ -205,14 +217,8 @@ Graph in_portable_form(const Graph& graph, bool is_foreign) {
   result = changes_layout ? convert_layout(std::move(result), Layout::ChannelsFirst)
                           : std::move(result).pruned();
   result = with_computed_padding(std::move(result));
-  if (!is_foreign) return result;
-  constexpr auto kDenseRules =
-      std::to_array<Rule>({dense_as_convolution, rules::activate_before_reshaping});
-  result = convert_layout(rewrite(std::move(result), kDenseRules), Layout::ChannelsFirst);
-  constexpr auto kRules = std::to_array<Rule>(
-      {store_weights_unsigned, round_bias, round_before_clip, keep_fine_mean_in_float});
-  return rewrite(make_activations_unsigned_by_quantizing(move_data_as_integers(std::move(result))),
-                 kRules);
+  return guard_one_pixel_layers(is_foreign ? in_fusable_form(std::move(result))
+                                           : std::move(result));
 }
 
 }  // namespace
