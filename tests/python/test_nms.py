@@ -1,5 +1,7 @@
 """octavo.nms and the op in a model, against ONNX Runtime."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -137,6 +139,17 @@ def test_threads_get_their_own_results():
     calls = [crowd(seed) for seed in range(16)]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(suppress, calls)) == list(map(suppress, calls))
+
+
+def test_a_thread_with_the_small_stack_of_musl_can_call():
+    script = """
+import threading, numpy as np, octavo
+threading.stack_size(128 * 1024)
+boxes = np.arange(200, dtype=np.float32)[:, None] + np.float32([0, 0, 1, 1])
+count = lambda: print(len(octavo.nms(boxes, np.ones((2, 200), np.float32))))
+threading.Thread(target=count).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "400\n"
 
 
 @pytest.mark.parametrize(

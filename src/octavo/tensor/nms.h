@@ -32,6 +32,8 @@ class NmsRule {
  public:
   /// A smaller one counts as 0: a product that is nearly subnormal may round up by too much.
   static constexpr float kLeastStake = 1e-30F;
+  /// Stakes are low by this share, which is far more than any rounding.
+  static constexpr float kStakeSlack = 1e-4F;
 
   /// `centred` boxes are (x, y, width, height), and others are two opposite corners.
   constexpr NmsRule(int64_t limit, float iou_threshold, float score_threshold, bool centred = false)
@@ -40,7 +42,7 @@ class NmsRule {
         iou_threshold_(iou_threshold),
         score_threshold_(score_threshold),
         // overlap / (areas - overlap) > t where overlap > areas * t / (1 + t), but for rounding.
-        stake_per_area_(iou_threshold / (1 + iou_threshold) * 0.9999F),
+        stake_per_area_(iou_threshold / (1 + iou_threshold) * (1 - kStakeSlack)),
         centred_(centred) {}
 
   /// The most boxes that are kept of one class in one image.

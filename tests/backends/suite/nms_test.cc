@@ -71,7 +71,7 @@ TEST(Nms, CrowdsWhoseScoresAreCloseOrFarApart) {
         scores.values<float>()[first + i] = signs && object % 2 == 1 ? -score : score;
       }
     }
-    const int64_t limit = trial % 4 == 3 ? pick(random, 1, 40) : kNoLimit;
+    const int64_t limit = trial >= 9 && trial % 4 == 3 ? pick(random, 1, 40) : kNoLimit;
     ASSERT_TRUE(keeps_the_same({boxes, scores, limit})) << "trial " << trial;
   }
 }

@@ -68,13 +68,12 @@ HWY_INLINE uint64_t passing_bits(const float* scores, const Test& test) {
 #else
   // Each lane gathers its own bits, so that only two vectors are summed across.
   const auto of_eight = [&](int first) OCTAVO_VECTOR_LAMBDA {
-    const hn::RebindToUnsigned<decltype(kI32)> d;
-    auto bit = hn::Shl(hn::Set(d, 1), hn::Iota(d, 0));
-    auto bits = hn::Zero(d);
+    U32 bit = hn::Shl(hn::Set(kU32, 1), hn::Iota(kU32, 0));
+    U32 bits = hn::Zero(kU32);
     for (int v = first; v < first + 8; ++v, bit = hn::ShiftLeft<kLanes>(bit)) {
-      bits = hn::Or(bits, hn::IfThenElseZero(hn::RebindMask(d, passing(v)), bit));
+      bits = hn::Or(bits, hn::IfThenElseZero(hn::RebindMask(kU32, passing(v)), bit));
     }
-    return hn::GetLane(hn::SumOfLanes(d, bits));
+    return hn::GetLane(hn::SumOfLanes(kU32, bits));
   };
   static_assert(kLanes == 4);
   return of_eight(0) | (uint64_t{of_eight(8)} << 32);

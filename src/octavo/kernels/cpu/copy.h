@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "octavo/kernels/cpu/isa.h"
-#include "octavo/tensor/memory.h"
 
 namespace octavo::cpu {
 
@@ -19,7 +18,7 @@ struct Walk {
 /// Whether `walk` steps through adjacent units of the source that share cache lines. Unless it is
 /// the innermost walk, it is then best copied as the rows of a transposition.
 constexpr bool shares_source_lines(const Walk& walk, int64_t unit) {
-  return walk.from_stride == unit && unit < static_cast<int64_t>(kAlignment);
+  return walk.from_stride == unit && unit < kCacheLine;
 }
 
 /// Three nested loops around a copy of `unit` bytes, with strides in bytes.

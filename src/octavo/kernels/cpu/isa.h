@@ -6,6 +6,8 @@
 
 namespace octavo::cpu {
 
+inline constexpr int64_t kCacheLine = 64;  ///< Bytes.
+
 /// The instruction sets that kernels are compiled for, from slowest to fastest on each
 /// architecture.
 enum class Isa : uint8_t {

@@ -106,13 +106,14 @@ class KeptBoxes {
  private:
   using Group = BoxColumns<kLanes>;
 
-  // An overlap that passes two stakes by more than a doubt passes the IoU threshold too. The stakes
-  // are low by a ten-thousandth, and the overlap is no larger than either area.
-  static constexpr float kDoubtPerArea = 2e-4F;
+  // An overlap that passes two stakes by more than a doubt passes the IoU threshold too. The doubt
+  // covers what they lack, since the overlap is no larger than either area.
+  static constexpr float kDoubtPerArea = 2 * NmsRule::kStakeSlack;
   // While no kept box is larger, no sum of areas overflows, and the IoU of an overlap that is above
   // the least doubt does not underflow.
   static constexpr float kLargestArea = 1e20F;
   static constexpr float kLeastDoubt = 1e-17F;
+  static_assert(kLeastDoubt > 2 * NmsRule::kLeastStake, "it covers stakes that count as 0");
 
   HWY_INLINE uint64_t spared_by(const Boxes& box, const Boxes& boxes, uint64_t standing) const {
     if (HWY_LIKELY((may_suppress(boxes, box) & standing) == 0)) return standing;

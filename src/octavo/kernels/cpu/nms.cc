@@ -190,9 +190,9 @@ class Suppressor {
   HWY_NOINLINE void suppress_found(int64_t count, int32_t* record) {
     kept_.start(record + 1);
     // The top of a long list is seldom crowded.
-    const bool thin = crowded_ && count <= Thinning::kMost / (rest_is_empty() ? 1 : 4);
+    const bool thin = crowded_ && count <= Thinning::kMost / (rest_is_empty() ? 1 : 2);
     const int64_t left =
-        thin ? Thinning(problem_.rule, boxes_, kept_).thin_out(found(), static_cast<int>(count))
+        thin ? Thinning::thin_out(problem_.rule, boxes_, found(), static_cast<int>(count), kept_)
              : count;
     int64_t taken = count - left;
     if (!kept_.full() && (left > 0 || !rest_is_empty())) {
@@ -206,7 +206,7 @@ class Suppressor {
       });
     }
     *record = kept_.size();
-    crowded_ = 4 * kept_.size() <= taken;
+    crowded_ = kept_.size() <= taken / 4;
   }
 
   /// Calls `take(ranking, part)` until enough are kept. That takes a part, and gives its size. The
@@ -258,7 +258,7 @@ class Suppressor {
   SmallArray<int32_t> lists_;  // Keys and indices of a band, and as many to spare.
   KeptBoxes kept_;
   int64_t wanted_ = 0;
-  bool crowded_ = true;  // Most of the last list was suppressed, and the next may be like it.
+  bool crowded_ = true;  // The last long list kept few of its candidates. The next may too.
   Band rest_{};          // The scores that have not been found yet.
   std::span<const float> scores_;
   const float* boxes_ = nullptr;

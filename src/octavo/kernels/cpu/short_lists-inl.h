@@ -55,7 +55,7 @@ class ShortLists {
   }
 
  private:
-  static constexpr size_t kRoom = 480;  ///< Candidates.
+  static constexpr size_t kRoom = 240;  ///< Candidates.
   static_assert(kRoom % kLanes == 0 && kHandful <= 64, "a bit stands for each candidate");
 
   template <int kVectors>

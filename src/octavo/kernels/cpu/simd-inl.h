@@ -20,6 +20,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr hn::ScalableTag<float> kF32;
 inline constexpr hn::ScalableTag<int32_t> kI32;
+inline constexpr hn::ScalableTag<uint32_t> kU32;
 inline constexpr hn::ScalableTag<int16_t> kI16;
 inline constexpr hn::ScalableTag<uint8_t> kU8;
 /// As many bytes as there are floats in a vector.
@@ -27,12 +28,12 @@ inline constexpr hn::Rebind<uint8_t, hn::ScalableTag<float>> kU8Narrow;
 
 using F32 = hn::Vec<hn::ScalableTag<float>>;
 using I32 = hn::Vec<hn::ScalableTag<int32_t>>;
+using U32 = hn::Vec<hn::ScalableTag<uint32_t>>;
 using U8 = hn::Vec<hn::ScalableTag<uint8_t>>;
 
 /// Floats in a vector.
 inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(kF32));
 inline constexpr int64_t kVectorBytes = int64_t{4} * kLanes;
-inline constexpr int64_t kCacheLine = 64;
 
 /// Loads `count` elements, at most a vector's, and touches no memory beyond them. Other lanes are
 /// 0.

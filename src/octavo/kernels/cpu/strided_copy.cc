@@ -57,7 +57,7 @@ StridedCopy::StridedCopy(Isa isa, size_t element_size, std::vector<Walk> walks) 
   if (shared != unit || unit->count >= kLongUnit) {
     cost_ = kByteCost / static_cast<double>(shared->count);
     for (const Walk& walk : walks_) cost_ *= static_cast<double>(walk.count);
-    if (unit->count < static_cast<int64_t>(kAlignment)) cost_ *= 3;
+    if (unit->count < kCacheLine) cost_ *= 3;
   }
   kernel_ = copy_kernel(isa, innermost(shared->count));
 }

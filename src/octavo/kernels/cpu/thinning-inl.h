@@ -16,27 +16,28 @@ class Thinning {
   static constexpr int kVectorBits = 6;
 
  public:
-  static constexpr int kMost = kLanes << kVectorBits;  ///< Candidates.
-
-  Thinning(const NmsRule& rule, const float* boxes, KeptBoxes& kept)
-      : rule_(rule), boxes_(boxes), kept_(kept) {}
+  /// Candidates. The work grows with their square, and for more than 512 sorting wins.
+  static constexpr int kMost = std::min(kLanes << kVectorBits, 512);
 
   /// Keeps the best of `count` candidates, for as long as that costs less than to sort them. Leaves
   /// those that still stand at the start of `band`, in their order, and gives how many they are.
   /// Before and after, every index in the vector that follows them names a box.
-  HWY_NOINLINE int thin_out(Candidates band, int count) {
+  static HWY_NOINLINE int thin_out(const NmsRule& rule, const float* boxes, Candidates band,
+                                   int count, KeptBoxes& kept) {
+    Thinning thinning(rule, boxes,
+                      kept);  // Here, so that the caller's stack frame does not hold it.
     for (End end = End::Paused; end == End::Paused && count > 0;) {
-      end = take_turn(band, count);
-      count = end == End::Done ? 0 : close_gaps(band, count);
+      end = thinning.take_turn(band, count);
+      count = end == End::Done ? 0 : thinning.close_gaps(band, count);
     }
     return count;
   }
 
  private:
-  static constexpr hn::ScalableTag<uint32_t> kU32{};
-  using U32 = hn::Vec<hn::ScalableTag<uint32_t>>;
-
   enum class End : uint8_t { Done, Paused, GaveUp };
+
+  Thinning(const NmsRule& rule, const float* boxes, KeptBoxes& kept)
+      : rule_(rule), boxes_(boxes), kept_(kept) {}
 
   /// Keeps one box after another, until those that stand should be moved together and ranked anew.
   HWY_INLINE End take_turn(Candidates band, int count) {

@@ -55,7 +55,7 @@ class Shifter {
   }
 
  private:
-  hn::Vec<decltype(kU32)> bits_;
+  U32 bits_;
 };
 
 /// Writes lines a quad at a time, holding back the pixels that the padding pushes into the next.

@@ -12,8 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 
-inline constexpr hn::ScalableTag<uint32_t> kU32;
-
 /// In each lane, the last `kBits` of `before` and then the first of `after`.
 template <int kBits>
 HWY_INLINE I32 joined(I32 before, I32 after) {
