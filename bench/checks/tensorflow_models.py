@@ -36,7 +36,7 @@ COLUMNS = {
     "int8.tflite": ("INT8", ".1f"),
     "ports.tflite": ("With int8 ports", ".1f"),
     "micro.tflite": ("For Micro, also run there", ".1f"),
-    "float.onnx": ("Against ONNX Runtime: float", ".1f"),
+    "float.onnx": ("Against ONNX Runtime and OpenVINO: float", ".1f"),
     "int8.onnx": ("INT8", ".1f"),
     "result": ("Result", ""),
 }
@@ -75,7 +75,8 @@ def examine_cascade(path: Path, args: argparse.Namespace, findings: Findings) ->
     outputs = [output.name for output in model.outputs]
     expected = [expected_outputs(path, [feeds], outputs, args.cache)[0] for feeds in calls]
     with TemporaryDirectory() as scratch:
-        trial = Trial(model, calls, Path(scratch), findings)
+        # OpenVINO refuses its branches, whose rank it cannot infer.
+        trial = Trial(model, calls, Path(scratch), findings, with_openvino=False)
         match_framework(trial, expected)
         with findings.attempting("float.onnx"):
             checks = FloatModelChecks(trial, expected, [], "fast")

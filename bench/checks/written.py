@@ -9,7 +9,7 @@ import onnx
 
 import octavo
 from checks.findings import MIN_FLOAT_DB, Findings, least_int8_db
-from engines import open_litert, open_octavo, open_onnxruntime
+from engines import ONNX_RUNTIME, OPENVINO, open_litert, open_octavo
 from lite import Ports, cut_before_softmax, micro_runner
 from report import EXACT_DB, MIN_INT8_DB, Outputs, sqnr
 from samples import Feeds, Run
@@ -28,6 +28,7 @@ class Trial:
     calls: list[Feeds]
     folder: Path
     findings: Findings
+    with_openvino: bool = True
 
     def outputs(self, run: Run, ports: Ports | None, count: int | None = None) -> Outputs:
         return list(map(ports.around(run) if ports else run, self.calls[:count]))
@@ -35,7 +36,8 @@ class Trial:
     def other_engines(self, file: Path, ports: Ports | None, micro: bool) -> dict[str, Outputs]:
         if file.suffix == ".onnx":
             onnx.checker.check_model(file, full_check=True)
-            return {"ONNX Runtime": self.outputs(open_onnxruntime(file, 1, {}), ports)}
+            engines = [ONNX_RUNTIME, OPENVINO] if self.with_openvino else [ONNX_RUNTIME]
+            return {each.name: self.outputs(each.open(file, 1, {}), ports) for each in engines}
         litert = partial(open_litert, file, 1, {})
         few = 1 if file.stat().st_size > LARGE_FILE_BYTES else None
         found = {

@@ -16,6 +16,7 @@ from helpers import (
     sqnr,
 )
 from litert import interpreter, ports, run_litert, to_real, to_stored, unpack
+from runtimes import run_openvino
 
 SIZE = 12
 
@@ -214,6 +215,26 @@ def test_a_trained_model_that_ends_in_a_softmax_takes_integer_outputs(tmp_path):
     assert outputs["output_0"]["quantization"] == (1 / 256, -128)
     found = run_litert(path, {"x": to_stored(x, inputs["x"])})["output_0"]
     assert sqnr(to_real(found, outputs["output_0"]), classify(x)) > 30
+
+
+@pytest.mark.parametrize("residual", [False, True])
+def test_an_int8_tflite_with_layers_of_one_pixel_is_right_in_openvino(tmp_path, residual):
+    @tf.function(input_signature=[tf.TensorSpec([None, 3, 3, 32])], autograph=False)
+    def network(x):
+        x = tf.nn.conv2d(x, normal(1, 1, 32, 32, seed=3), 1, "VALID")
+        pixel = tf.nn.depthwise_conv2d(x, normal(3, 3, 32, 1, seed=1), [1] * 4, "VALID")
+        if residual:
+            pixel += tf.nn.conv2d(x, normal(3, 3, 32, 32, scale=0.2, seed=4), 1, "VALID")
+        return tf.nn.conv2d(pixel, normal(1, 1, 32, 16, seed=2), 1, "VALID")
+
+    samples = normal(20, 3, 3, 32)
+    octavo.quantize(network, samples, target="tflite", effort="fast").save(tmp_path / "m.tflite")
+    octavo.load(tmp_path / "m.tflite").save(tmp_path / "m.onnx")
+    feeds = {"x": samples[:1]}
+    [expected] = run_litert(tmp_path / "m.tflite", feeds).values()
+    for run in (run_onnxruntime, run_openvino):
+        [found] = run(tmp_path / "m.onnx", feeds).values()
+        assert sqnr(found, expected) > 28, run.__name__
 
 
 def test_a_mean_with_a_very_fine_step_runs_in_onnx_runtime(tmp_path):
