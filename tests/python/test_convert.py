@@ -235,6 +235,8 @@ def test_an_int8_tflite_with_layers_of_one_pixel_is_right_in_openvino(tmp_path, 
     for run in (run_onnxruntime, run_openvino):
         [found] = run(tmp_path / "m.onnx", feeds).values()
         assert sqnr(found, expected) > 28, run.__name__
+    layers = octavo.load(tmp_path / "m.onnx").layers
+    assert {layer.precision for layer in layers if layer.op == "Conv"} == {"int8"}
 
 
 def test_a_mean_with_a_very_fine_step_runs_in_onnx_runtime(tmp_path):

@@ -512,6 +512,13 @@ def test_a_hard_sigmoid_without_an_offset_is_right_in_openvino(tmp_path):
     for run in (run_onnxruntime, run_openvino):
         found = run(tmp_path / "saved.onnx", feeds)["y"]
         np.testing.assert_array_equal(found, run_onnxruntime(path, feeds)["y"])
+    # Any other offset would cost the TFLite file an ADD.
+    for source in (path, tmp_path / "saved.onnx"):
+        octavo.load(source).save(source.with_suffix(".tflite"))
+    before, after = (
+        octavo.load(tmp_path / name).layers for name in ("model.tflite", "saved.tflite")
+    )
+    assert [layer.op for layer in after] == [layer.op for layer in before]
 
 
 @pytest.mark.parametrize("opset", [None, 13, 17, 21])

@@ -244,13 +244,19 @@ def test_a_layer_of_one_pixel_is_right_in_openvino_at_a_batch_of_one(
         assert sqnr(run(path, feeds)["y"], run_onnxruntime(source, feeds)["y"]) > 28, run.__name__
 
 
-def test_a_file_that_is_saved_again_keeps_its_barriers(tmp_path):
+@pytest.fixture
+def barred(tmp_path):
+    """A quantized file that has a barrier, and its samples."""
     nodes = [node("MatMul", "x w1", "a"), node("Relu", "a", "b"), node("MatMul", "b w2", "y")]
     weights = {"w1": kernel(16, 10, seed=1), "w2": kernel(10, 4, seed=2)}
     ports = [value("x", [1, 16])], [value("y", [1, 4])]
     source = save_model(tmp_path / "m.onnx", nodes, *ports, weights)
     samples = normal(20, 16)
-    path, _ = quantize(source, samples, strict=True, effort="fast")
+    return quantize(source, samples, strict=True, effort="fast")[0], samples
+
+
+def test_a_file_that_is_saved_again_keeps_its_barriers(tmp_path, barred):
+    path, samples = barred
     feeds = {"x": samples[:1]}
     expected = run_onnxruntime(path, feeds)["y"]
     octavo.load(path).save(tmp_path / "again.onnx")
@@ -259,6 +265,13 @@ def test_a_file_that_is_saved_again_keeps_its_barriers(tmp_path):
         > 35
     )
     assert "Max" in [each.op_type for each in onnx.load(tmp_path / "again.onnx").graph.node]
+
+
+def test_a_file_with_a_barrier_is_completed_for_tflite(barred):
+    path, samples = barred
+    model = octavo.quantize(path, samples, target="tflite", strict=True)
+    feeds = {"x": samples[:1]}
+    assert sqnr(run_octavo(model, feeds)["y"], run_onnxruntime(path, feeds)["y"]) > 28
 
 
 def test_an_output_that_also_feeds_a_layer_is_not_rounded(tmp_path):

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "octavo/ir/nesting.h"
+#include "octavo/passes/barrier.h"
 #include "octavo/passes/movers.h"
 #include "octavo/tensor/elements.h"
 
@@ -43,6 +44,10 @@ class PrecisionFinder {
   std::string precision(const Node& node) {
     if (node.is<op::Opaque>()) return "unknown";
     if (node.is<op::If, op::Loop, op::Assert, op::Print>()) return "bool";
+    if (is_barrier(graph_, node) && traces_[node.inputs[0]].origin == Origin::Integers) {
+      traces_[node.output()] = traces_[node.inputs[0]];
+      return fmt::format("int{}", 8 * traces_[node.output()].bytes);
+    }
     const DType operand = graph_.fact(node.inputs.front()).dtype;
     if (node.is<op::Dequantize>()) traces_[node.output()] = {Origin::Integers, size_of(operand)};
     if (const size_t bytes = integer_size(node); bytes > 0) {

@@ -2,17 +2,16 @@
 // that they would then get wrong. Loading leaves it in place, so a file that is saved again has it.
 #pragma once
 
-#include "octavo/passes/rewriter.h"
+#include "octavo/passes/builder.h"
 
 namespace octavo {
 
 /// `x` is float32.
 ValueId add_barrier(Builder& builder, ValueId x);
 
-namespace rules {
+bool is_barrier(const Graph& graph, const Node& node);
 
-/// Max(x, -infinity) -> x
-Replacement drop_barrier(Rewriter& rewriter, const Node& node);
+/// Those in bodies stay.
+Graph without_barriers(Graph graph);
 
-}  // namespace rules
 }  // namespace octavo

@@ -1,6 +1,5 @@
 #include <array>
 
-#include "octavo/passes/barrier.h"
 #include "octavo/passes/passes.h"
 #include "octavo/passes/rules.h"
 #include "octavo/passes/transposes.h"
@@ -8,9 +7,8 @@
 namespace octavo {
 namespace {
 
-/// The first is for engines alone. Only the last one copies weights.
+/// Only the last one copies weights.
 constexpr auto kTidying = std::to_array<Rule>({
-    rules::drop_barrier,
     rules::drop_no_op,
     rules::transpose_as_reshape,
     rules::merge_reshapes,
@@ -24,7 +22,7 @@ constexpr auto kTidying = std::to_array<Rule>({
 }  // namespace
 
 Graph convert_layout(Graph graph, Layout layout) {
-  return rewrite(carry_transposes(std::move(graph), layout), std::span(kTidying).subspan(1));
+  return rewrite(carry_transposes(std::move(graph), layout), kTidying);
 }
 
 Graph convert_layout_sharing_weights(Graph graph, Layout layout) {

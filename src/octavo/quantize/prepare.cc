@@ -6,6 +6,7 @@
 
 #include "octavo/base/error.h"
 #include "octavo/ir/metadata.h"
+#include "octavo/passes/barrier.h"
 #include "octavo/passes/passes.h"
 #include "octavo/passes/query.h"
 #include "octavo/passes/rewriter.h"
@@ -172,8 +173,9 @@ bool has_fine_steps(const Node& node) {
 }  // namespace
 
 Graph prepare(const Graph& graph, const Target& target, const Demands& demands) {
-  Graph result =
-      with_float32_ports(with_float_weights(flattened_source(graph), target, demands), demands);
+  Graph result = flattened_source(graph);
+  if (target.integer_operators) result = without_barriers(std::move(result));
+  result = with_float32_ports(with_float_weights(std::move(result), target, demands), demands);
   // Weights that stay float may have had others folded into them, so 16 bits no longer hold them.
   result.metadata.erase(kWeightsKey);
   if (!target.integer_operators) {

@@ -9,6 +9,7 @@
 #include "octavo/backends/cpu/lowering.h"
 #include "octavo/base/error.h"
 #include "octavo/ir/verify.h"
+#include "octavo/passes/barrier.h"
 #include "octavo/passes/passes.h"
 #include "octavo/passes/transposes.h"
 
@@ -24,7 +25,7 @@ constexpr std::array<std::string_view, 10> kTactics = {
 Graph prepare(Graph graph) {
   require_supported(graph);
   return make_activations_unsigned(move_data_as_integers(
-      convert_layout_sharing_weights(std::move(graph), Layout::ChannelsLast)));
+      convert_layout_sharing_weights(without_barriers(std::move(graph)), Layout::ChannelsLast)));
 }
 
 std::optional<Step> lower(const Lowering& lowering, const Node& root) {

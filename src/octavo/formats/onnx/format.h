@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <limits>
 #include <string_view>
 
 #include "octavo/tensor.h"
@@ -14,6 +15,10 @@ static_assert(std::endian::native == std::endian::little, "weights are copied as
 
 inline constexpr int kOldestOpset = 7;
 inline constexpr int kNewestOpset = 29;
+
+/// Stands for a HardSigmoid's beta of 0, which OpenVINO would take for the default, 0.5. It is lost
+/// in rounding, or clipped.
+inline constexpr float kZeroBeta = -std::numeric_limits<float>::min();
 
 /// The protobuf field numbers of each message.
 namespace field {

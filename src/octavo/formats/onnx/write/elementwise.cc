@@ -1,9 +1,9 @@
 // Where an opset lacks an activation, it is spelled as PyTorch does, which other runtimes fuse.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
+#include "octavo/formats/onnx/format.h"
 #include "octavo/formats/onnx/write/node_writer.h"
 #include "octavo/tensor/elements.h"
 
@@ -23,9 +23,7 @@ Slot clip(const op::Unary& op, NodeWriter& out) {
 }
 
 Slot hard_sigmoid(NodeWriter& out, Slot x, float alpha, float beta) {
-  // OpenVINO takes a beta of 0 for the default, 0.5. This one is lost in rounding, or clipped.
-  if (beta == 0) beta = -std::numeric_limits<float>::min();
-  return out.add("HardSigmoid", {x}, {{"alpha", alpha}, {"beta", beta}});
+  return out.add("HardSigmoid", {x}, {{"alpha", alpha}, {"beta", beta == 0 ? kZeroBeta : beta}});
 }
 
 Slot gelu(NodeWriter& out, Slot x, bool approximate) {

@@ -5,6 +5,7 @@
 
 #include "octavo/passes/barrier.h"
 #include "octavo/passes/query.h"
+#include "octavo/passes/rewriter.h"
 
 namespace octavo::onnx {
 namespace {
@@ -63,7 +64,11 @@ std::optional<size_t> changed_by_channel(const Graph& graph, const Node& node) {
     return subtracts && is_small ? std::optional<size_t>(0) : std::nullopt;
   }
   const std::optional<size_t> operand = computed_operand(graph, node);
-  if (!operand) return {};
+  using enum BinaryKind;
+  if (!operand ||
+      std::ranges::count(std::array{Add, Sub, Mul, Div}, node.as<op::Binary>()->kind) == 0) {
+    return {};
+  }
   const Shape constant = graph.fact(node.inputs[1 - *operand]).shape();
   return std::ranges::any_of(constant, [](int64_t size) { return size > 1; }) ? operand
                                                                               : std::nullopt;

@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "octavo/formats/common/recipes/arithmetic.h"
+#include "octavo/formats/onnx/format.h"
 #include "octavo/formats/onnx/read/ops/ops.h"
 #include "octavo/tensor/elements.h"
 
@@ -66,7 +67,9 @@ Terms celu(NodeReader& node) {
 }
 
 Terms hard_sigmoid(NodeReader& node) {
-  return {node.input(0).unary(U::HardSigmoid, node.real("alpha", 0.2F), node.real("beta", 0.5F))};
+  const float beta = node.real("beta", 0.5F);
+  return {
+      node.input(0).unary(U::HardSigmoid, node.real("alpha", 0.2F), beta == kZeroBeta ? 0 : beta)};
 }
 
 Terms thresholded_relu(NodeReader& node) {

@@ -42,11 +42,9 @@ Graph legalize(const Graph& graph) {
       fit_arg_reduce,
       spell_local_response_norm,
   });
-  Graph result = spell_out_roi_align(spell_out_crops(without_messages(graph)));
+  Graph result = spell_out_roi_align(spell_out_crops(without_barriers(without_messages(graph))));
   require_supported(result);
-  result =
-      rewrite(std::move(result),
-              std::to_array<Rule>({rules::drop_barrier, clip_real_values, scale_hard_sigmoid}));
+  result = rewrite(std::move(result), std::to_array<Rule>({clip_real_values, scale_hard_sigmoid}));
   result = fit_control_flow(fit_suppression(std::move(result)));
   // A GroupNorm's formula is the shortest in the layout that the GroupNorm ends up in.
   result = spell_out_functions(result, &Node::is<op::GroupNorm>);
