@@ -114,7 +114,7 @@ TEST(Nms, LateCandidatesWhoseIouIsNearlyTheThreshold) {
     for (int64_t i = 0; i < scores.size(); ++i) {
       const int64_t image = i / kCount;
       const int64_t place = i % kCount;
-      const float nudge = 1 + (static_cast<float>(image - (kImages / 2)) * 6e-6F);
+      const float nudge = 1 + (static_cast<float>((2 * image) - kImages) * 3e-6F);
       const float side = place == 0 ? outer_side : place == kCount - 1 ? inner_side * nudge : 0;
       std::ranges::copy(std::array{0.0F, 0.0F, side, side}, &boxes.values<float>()[4 * i]);
       scores.values<float>()[i] = static_cast<float>(-place);
