@@ -24,8 +24,8 @@ class Thinning {
   /// Before and after, every index in the vector that follows them names a box.
   static HWY_NOINLINE int thin_out(const NmsRule& rule, const float* boxes, Candidates band,
                                    int count, KeptBoxes& kept) {
-    Thinning thinning(rule, boxes,
-                      kept);  // Here, so that the caller's stack frame does not hold it.
+    // Made here, so that the caller's stack frame does not hold it.
+    Thinning thinning(rule, boxes, kept);
     for (End end = End::Paused; end == End::Paused && count > 0;) {
       end = thinning.take_turn(band, count);
       count = end == End::Done ? 0 : thinning.close_gaps(band, count);
